@@ -1,0 +1,1 @@
+"""MagicTime (Yuan et al., arXiv 2404.05014): everything that nodes, commands and trainer share."""

@@ -1,0 +1,1 @@
+"""The video models that the recipe applies to, behind one interface."""

@@ -1,0 +1,108 @@
+"""What differs between video models. Trainer, commands and evaluation see nothing else of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import MagicTimeError
+from ..model.card import Defaults
+from ..weights.adapter import Adapter, merge
+from ..weights.kinds import AdapterKind
+
+Part = Literal["denoiser", "text_encoder", "vae"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One clip to generate. `prompt` already carries its tags."""
+
+    prompt: str
+    negative: str
+    seed: int
+    steps: int
+    cfg: float
+    frames: int
+    width: int
+    height: int
+    official: bool = False  # cut prompts at the text encoder's length, as the authors' code does
+
+
+class Backbone(ABC):
+    """A frozen video model. Its three parts load on first use, so that each needs memory only while it works."""
+
+    name: ClassVar[str]  # as in adapters' metadata
+    size_step: int  # width and height are multiples of this
+    defaults: Defaults
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype = device, dtype
+
+    @cached_property
+    def denoiser(self) -> nn.Module:
+        return self.load("denoiser").requires_grad_(False).eval()
+
+    @cached_property
+    def text_encoder(self) -> nn.Module:
+        return self.load("text_encoder").requires_grad_(False).eval()
+
+    @cached_property
+    def vae(self) -> nn.Module:
+        return self.load("vae").requires_grad_(False).eval()
+
+    def unload(self, part: Part) -> None:
+        """Free a part, and with it any adapter merged into it."""
+        vars(self).pop(part, None)
+
+    def apply(self, adapter: Adapter, strength: float = 1.0) -> None:
+        if adapter.backbone != self.name:
+            raise MagicTimeError(f"{adapter.source} was trained on {adapter.backbone}, but this model is {self.name}.")
+        merge(adapter, self.layers("text_encoder" if adapter.kind == "text" else "denoiser"), strength)
+
+    @abstractmethod
+    def load(self, part: Part) -> nn.Module:
+        """Read one part from disk onto the device."""
+
+    @abstractmethod
+    def check_shape(self, frames: int, width: int, height: int) -> None:
+        """Refuse a clip that this model cannot make, saying what it can. Loads no weights."""
+
+    @abstractmethod
+    def layers(self, part: Part) -> dict[str, nn.Module]:
+        """Every linear and convolution layer of a part, under the name that adapter files use."""
+
+    @abstractmethod
+    def targets(self, kind: AdapterKind) -> dict[str, nn.Module]:
+        """The layers on which one stage of the recipe trains its adapter."""
+
+    @abstractmethod
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        """[prompts, tokens, width]. Gradients flow, for the text stage."""
+
+    @abstractmethod
+    def encode_video(self, pixels: Tensor) -> Tensor:
+        """Frames [frames, 3, height, width] in -1..1 to latents [channels, frames, height, width], in model scale."""
+
+    @abstractmethod
+    def noised(self, latents: Tensor, noise: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The objective: (input, timesteps, target) for [clips, channels, frames, height, width].
+
+        `level` holds one uniform draw from [0, 1) per clip; the backbone shapes it into its own timesteps.
+        """
+
+    @abstractmethod
+    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
+        """The denoiser's estimate of the target. Without `temporal`, the temporal layers are left out (stage S)."""
+
+    @abstractmethod
+    def save_memory(self) -> None:
+        """Recompute activations in the backward pass."""
+
+    @abstractmethod
+    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
+        """Bytes [frames, height, width, 3]."""

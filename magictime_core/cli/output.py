@@ -1,0 +1,38 @@
+"""How every command talks: results on standard output, progress and errors on standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from ..errors import MagicTimeError
+
+# Markup is off because captions and file names are printed, and may hold square brackets.
+results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def progress() -> Progress:
+    label = TextColumn("{task.description}", markup=False)
+    return Progress(label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=messages)
+
+
+def run(command: Callable[[], object]) -> None:
+    """Run a command, turning the user's mistakes into one message and a non-zero status."""
+    for package in "magictime_core", "magictime_training", "training":
+        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).addHandler(logging.StreamHandler())
+    try:
+        command()
+    except MagicTimeError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")

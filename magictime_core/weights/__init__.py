@@ -1,0 +1,1 @@
+"""Recognise, read, write and download weight files."""

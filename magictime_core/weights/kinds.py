@@ -1,0 +1,6 @@
+"""The kinds of weight file."""
+
+from typing import Literal, get_args
+
+AdapterKind = Literal["spatial", "temporal", "text"]
+ADAPTER_KINDS: tuple[AdapterKind, ...] = get_args(AdapterKind)
