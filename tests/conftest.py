@@ -1,0 +1,73 @@
+"""The real things that tests run against. Each is started once, on first use, and shared by the whole run."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness.comfyui import NEWEST, OLDEST, ROOT, Host, serve, unavailable
+
+COMFYUI_FIXTURES = {"comfyui", "oldest_comfyui", "host"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if COMFYUI_FIXTURES & set(item.fixturenames):
+            item.add_marker("comfyui")
+        if (COMFYUI_FIXTURES | {"browser"}) & set(item.fixturenames):
+            item.add_marker("slow")
+
+
+@pytest.fixture(scope="session")
+def comfyui(tmp_path_factory):
+    """A running ComfyUI server with this pack installed."""
+    with serve(NEWEST, tmp_path_factory.mktemp("comfyui")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def oldest_comfyui(tmp_path_factory):
+    with serve(OLDEST, tmp_path_factory.mktemp("oldest-comfyui")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    """ComfyUI inside the test process, for tests that look at tensors and patchers."""
+    return Host(tmp_path_factory.mktemp("host"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Only for a module at a time: while Playwright runs, nothing else in this thread can use asyncio.run."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not program:
+        unavailable("Chromium is not on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page in a fresh browser profile."""
+    with browser.new_context(viewport={"width": 1600, "height": 1000}) as context:
+        context.set_default_timeout(120_000)
+        yield context.new_page()
+
+
+@pytest.fixture(scope="session")
+def magictime():
+    """Runs the command in its own process. With `ok=False` it must fail, and without a traceback."""
+
+    def run(*arguments, ok=True, cwd=ROOT, **options):
+        start = f"import sys; sys.path[0] = {str(ROOT)!r}; from magictime_core.cli import main; main()"
+        command = [sys.executable, "-X", "utf8", "-c", start, *map(str, arguments)]
+        result = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", **options)
+        assert (result.returncode == 0) == ok and "Traceback" not in result.stderr, result.stdout + result.stderr
+        return result
+
+    return run
