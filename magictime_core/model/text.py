@@ -1,0 +1,56 @@
+"""CLIP's tokenizer, from the bundled vocabulary, and its text encoder."""
+
+import gzip
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from .card import Architecture
+
+START, END, CHUNK = 49406, 49407, 75
+
+
+@cache
+def tokenizer() -> Tokenizer:
+    return Tokenizer.from_buffer(gzip.decompress((Path(__file__).parent / "vocabulary/clip.json.gz").read_bytes()))
+
+
+def tokenize(prompt: str, official: bool = False) -> Tensor:
+    """[chunks, 77]. A long prompt continues in further chunks, as in ComfyUI; the official code cuts it."""
+    ids = tokenizer().encode(prompt, add_special_tokens=False).ids
+    chunks = [ids[start : start + CHUNK] for start in range(0, 1 if official else max(1, len(ids)), CHUNK)]
+    return torch.tensor([[START, *chunk] + [END] * (CHUNK + 1 - len(chunk)) for chunk in chunks])
+
+
+def text_encoder(sizes: Architecture) -> nn.Module:
+    """CLIP's text transformer, whose names follow `text_model.` in a checkpoint."""
+    from transformers import CLIPTextConfig, CLIPTextModel  # seconds to import, and ComfyUI has its own
+
+    config = CLIPTextConfig(
+        hidden_size=sizes.text_width,
+        intermediate_size=4 * sizes.text_width,
+        num_hidden_layers=sizes.text_layers,
+        num_attention_heads=sizes.text_heads,
+    )
+    model = CLIPTextModel(config)
+    encoder = getattr(model, "text_model", model)  # transformers 4 wraps it
+    encoder.embeddings.position_ids = torch.arange(CHUNK + 2, device="cpu")[None]  # real even on the meta device
+    return encoder
+
+
+def encode(encoder: nn.Module, prompts: Sequence[str], official: bool = False) -> Tensor:
+    """[prompts, tokens, width]: the last layer after its norm, with no padding mask."""
+    chunks = [tokenize(prompt, official) for prompt in prompts]
+    states = encoder(input_ids=torch.cat(chunks).to(next(encoder.parameters()).device)).last_hidden_state
+    return stack_texts([state.flatten(0, 1) for state in states.split([len(ids) for ids in chunks])])
+
+
+def stack_texts(texts: Sequence[Tensor]) -> Tensor:
+    """Stack embeddings [..., tokens, width] of unequal length. Attention reads a repeated text as it reads one."""
+    length = math.lcm(*(text.shape[-2] for text in texts))
+    return torch.stack([torch.cat([text] * (length // text.shape[-2]), -2) for text in texts])

@@ -1,0 +1,56 @@
+"""The forward pass's operations in plain torch: for any device, and differentiable.
+
+Activations are [frames, ..., channels]. `triton_ops.py` has a faster twin of each.
+"""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+from .layers import NORM_GROUPS
+from .weights import Affine, Norm
+
+
+def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
+    """GroupNorm of each frame of `x + add`. Each row of `add` serves an equal run of frames."""
+    shape, width = x.shape, x.shape[-1]
+    if add is not None:
+        x = x.reshape(len(add), -1, width) + add[:, None]
+    y = F.group_norm(x.reshape(shape[0], 1, -1, width).permute(0, 3, 1, 2), NORM_GROUPS, *norm)
+    return (F.silu(y, inplace=not y.requires_grad) if silu else y).permute(0, 2, 3, 1).reshape(shape).contiguous()
+
+
+def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tensor | None = None) -> Tensor:
+    """LayerNorm of `x + add`, plus the row of `positions` that belongs to each frame."""
+    y = F.layer_norm(x if add is None else x + add, x.shape[-1:], *norm)
+    return y if positions is None else (y.unflatten(0, (-1, len(positions))) + positions[:, None]).flatten(0, 1)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
+    q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+
+def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
+    """Attention along the frames of each pixel."""
+    # With the pixels counted as further heads, attention reads the projections where they lie.
+    q, k, v = rearrange(qkv, "(clip f) p (part h d) -> part clip f (p h d)", f=frames, part=3, h=heads)
+    return attention(q, k, v, qkv.shape[1] * heads).reshape(*qkv.shape[:2], -1)
+
+
+def geglu(x: Tensor, layer: Affine) -> Tensor:
+    value, gate = (F.linear(x, weight, bias) for weight, bias in zip(layer.weight.chunk(2), layer.bias.chunk(2)))
+    return value * F.gelu(gate)
+
+
+def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
+    """x + residual + bias. May reuse x's memory."""
+    return x + residual + bias if torch.is_grad_enabled() else x.add_(residual).add_(bias)
+
+
+def accumulate(stream: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """stream + x · weightᵀ, added by the matrix product itself. May reuse the stream's memory."""
+    rows, x = stream.flatten(0, -2), x.flatten(0, -2)
+    add = rows.addmm if torch.is_grad_enabled() or torch.is_autocast_enabled() else rows.addmm_
+    return add(x, weight.T).view(stream.shape)
