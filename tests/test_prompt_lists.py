@@ -1,0 +1,59 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.prompt_lists import Prompt, read_prompts
+
+
+def read(folder, name, text):
+    (folder / name).write_bytes(text.encode())
+    return read_prompts(folder / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.TXT", "\ufeff# mine\r\n ice, melting \r\n\r\na bud", [Prompt("ice, melting"), Prompt("a bud")]),
+        ("a.csv", "videoid,name,sub_category\n-x_1,ice,cold", [Prompt("ice", "-x_1")]),
+        ("a.csv", "Name;Prompt;Negative Prompt;Seed\nfirst;ice;blur;0", [Prompt("ice", "first", "blur", 0)]),
+        ("a.json", '["ice", {"Prompt": "bud", "seed": 7, "name": null}]', [Prompt("ice"), Prompt("bud", seed=7)]),
+        ("a.json", '{"prompts": [{"videoid": 3, "name": "ice"}]}', [Prompt("ice", "3")]),
+    ],
+)
+def test_each_format(tmp_path, name, text, expected):
+    assert read(tmp_path, name, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", "\n", "no prompts"),
+        ("a.docx", "ice", "not a prompt list"),
+        ("a.csv", "name,prompt\nfirst,", "line 2 has no prompt"),
+        ("a.csv", "name,prompt\nOne,ice\none,bud", "line 3: .* used twice"),
+        ("a.csv", "prompt,seed\nice,-1", "seed must be between"),
+        ("a.json", '[{"prompt": ["ice"]}]', "entry 1: prompt must be a string"),
+        *[("a.csv", f"videoid,name\n{name},ice", "file name") for name in ("../up", "C:x", "a\\b", "NUL", "x" * 300)],
+    ],
+)
+def test_mistakes_are_named(tmp_path, name, text, message):
+    with pytest.raises(MagicTimeError, match=message):
+        read(tmp_path, name, text)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.floats() | st.text("a/. \ud800", max_size=4),
+        lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["prompt", "prompts", "name", "seed"]), inner),
+        max_leaves=6,
+    )
+)
+def test_any_json_gives_prompts_or_a_message(tmp_path_factory, document):
+    with contextlib.suppress(MagicTimeError):
+        for prompt in read(tmp_path_factory.getbasetemp(), "fuzz.json", json.dumps(document)):
+            assert prompt.text.encode() and "/" not in (prompt.name or "")

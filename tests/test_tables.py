@@ -1,0 +1,82 @@
+import contextlib
+import csv
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.tables import Row, read_table, write_table
+
+CLEAN = [{"videoid": "-a1", "name": "A bud opens, slowly; café"}, {"videoid": "007", "name": 'The "end"'}]
+BODY = '-a1,"A bud opens, slowly; café"\n007,"The ""end"""\n'
+quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+
+
+def saved(folder, text):
+    path = folder / "table.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "videoid,name\n" + BODY,
+        "\ufeff VideoID , NAME \r\n" + BODY.replace("\n", "\r\n"),
+        "My clips; 2027,\n\n,\nvideoid,name,,\n\n" + BODY + ",\n# the end\nvideoid,name,,\n",
+        'sep=;\nvideoid;name\n-a1;"A bud opens, slowly; café"\n007;The "end"',
+        'videoid;name\n\'-a1;"A bud opens, slowly; café"\n007;The "end"',
+        'name\tvideoid\rA bud opens, slowly; café\t-a1\rThe "end"\t007\r',
+    ],
+)
+def test_every_way_of_saving_gives_the_same_rows(tmp_path, text):
+    assert read_table(saved(tmp_path, text), "videoid", ("caption", "name")) == CLEAN
+
+
+def test_a_single_column_keeps_its_commas(tmp_path):
+    rows = read_table(saved(tmp_path, 'name\nice, melting\n"a bud, opening"'), "name")
+    assert [row["name"] for row in rows] == ["ice, melting", "a bud, opening"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header row"),
+        ("videoid,name\na,ice, melting", "line 2 has more cells"),
+        ('videoid,name\na,b\nc,"never closed\nd,e', "line 3: .*quote"),
+        ("videoid,name,Name\na,b,c", "same name"),
+        (b"videoid,name\na,it\x92s", "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_broken_table_names_its_cause(tmp_path, text, message):
+    with pytest.raises(MagicTimeError, match=message):
+        read_table(saved(tmp_path, text), "videoid", "name")
+
+
+@pytest.mark.parametrize("text", ["1200", "1,200", "1.200", "1\u00a0200", "1200.0", "1,200.00", "+1200"])
+def test_whole_numbers_as_spreadsheets_format_them(text):
+    assert Row([("views", text)], "here").integer("views") == 1200
+
+
+@pytest.mark.parametrize("text", ["1.5", "1.2E+15", "many"])
+def test_other_numbers_are_refused(text):
+    with pytest.raises(MagicTimeError, match="here: views must be a whole number"):
+        Row([("views", text)], "here").integer("views")
+
+
+@quick
+@given(st.lists(st.text("=+-@'\",;\t\n #aé", max_size=6), max_size=5))
+def test_text_round_trips_and_is_never_a_formula(tmp_path_factory, texts):
+    path = tmp_path_factory.getbasetemp() / "round.csv"
+    write_table(path, ["number", "text"], [{"number": -1, "text": text} for text in texts])
+    assert read_table(path, "text") == [{"number": "-1", "text": text.strip()} for text in texts]
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        assert not any(row["text"].startswith(tuple("=+-@\t")) for row in csv.DictReader(file))
+
+
+@quick
+@given(st.lists(st.sampled_from(["name", "sep=", *',;\t"\n\r #é']), max_size=20).map("".join))
+def test_any_text_gives_rows_or_a_message(tmp_path_factory, text):
+    with contextlib.suppress(MagicTimeError):
+        assert all("name" in row for row in read_table(saved(tmp_path_factory.getbasetemp(), text), "name"))
