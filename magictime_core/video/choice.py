@@ -1,0 +1,85 @@
+"""Dynamic Frames Extraction (the paper's eq. 10): which frames of a clip to learn from."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from ..errors import MagicTimeError
+
+Strategy = Literal["uniform", "window"]
+
+MAX_CUTS = 3  # the paper's δ
+PROBABILITY = 0.9  # the paper's P
+STRIDE = 4
+MAX_COUNT = 10_000
+
+
+def likelier_strategy(cut_count: int, max_cuts: int = MAX_CUTS) -> Strategy:
+    return "uniform" if cut_count <= max_cuts else "window"
+
+
+def draw_strategy(
+    cut_count: int,
+    rng: np.random.Generator,
+    timelapse: bool = True,
+    probability: float = PROBABILITY,
+    max_cuts: int = MAX_CUTS,
+) -> Strategy:
+    """Eq. 10 for a time-lapse. An ordinary clip always takes a window."""
+    if not timelapse:
+        return "window"
+    likelier = likelier_strategy(cut_count, max_cuts)
+    other: Strategy = "window" if likelier == "uniform" else "uniform"
+    return likelier if rng.random() < probability else other
+
+
+def choose_frames(
+    times: np.ndarray,
+    count: int,
+    strategy: Strategy,
+    rng: np.random.Generator,
+    cuts: Sequence[int] = (),
+    stride: int = STRIDE,
+) -> list[int]:
+    """`count` frame numbers in order, given each frame's time. Frames repeat only if the clip has too few."""
+    check_count(count)
+    if strategy == "uniform" or len(times) <= count:
+        return even_frames(times, count)
+    return window_frames(len(times), count, rng, cuts, stride)
+
+
+def check_count(count: int) -> None:
+    if not 1 <= count <= MAX_COUNT:
+        raise MagicTimeError(f"The number of frames to choose must be from 1 to {MAX_COUNT:,}, not {count}.")
+
+
+def even_frames(times: np.ndarray, count: int) -> list[int]:
+    """Frames evenly spaced in time, from the first to the last."""
+    numbers = np.arange(len(times))
+    if len(times) <= count or _is_steady(times):
+        return np.linspace(0, numbers[-1], count).round().astype(int).tolist()
+    nearest = np.interp(np.linspace(times[0], times[-1], count), times, numbers).round().astype(int)
+    nearest[0] = 0
+    # A long-held frame is nearest to several moments. Push repeats on to its neighbours.
+    rank = np.arange(count)
+    return (np.maximum.accumulate(nearest - rank).clip(max=len(times) - count) + rank).tolist()
+
+
+def window_frames(
+    length: int, count: int, rng: np.random.Generator, cuts: Sequence[int] = (), stride: int = STRIDE
+) -> list[int]:
+    """A random run of frames, inside one shot if any has `count` frames. The stride shrinks until the run fits."""
+    edges = [0, *cuts, length]
+    shots = [range(start, stop) for start, stop in pairwise(edges) if stop - start >= count] or [range(length)]
+    stride = max(1, min(stride, (max(map(len, shots)) - 1) // max(count - 1, 1)))
+    span = (count - 1) * stride
+    start = int(rng.choice(np.concatenate([np.arange(shot.start, shot.stop - span) for shot in shots])))
+    return list(range(start, start + span + 1, stride))
+
+
+def _is_steady(times: np.ndarray) -> bool:
+    """Whether no frame is half a frame off a constant rate. Containers round their timestamps."""
+    steady, period = np.linspace(times[0], times[-1], len(times), retstep=True)
+    return bool(np.abs(times - steady).max() <= period / 2)

@@ -1,0 +1,121 @@
+"""Which frames a video file really holds, and where. Headers are never believed."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from ..errors import MagicTimeError
+from .clips import MAX_FRAMES, MAX_VIDEO_PIXELS, NOMINAL_FPS, ClipInfo
+from .display import displayed_size
+
+# Playlists are left out: FFmpeg would follow them to other files and to the network, whatever the file is called.
+CONTAINERS = "mov,matroska,avi,gif,apng,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,ivf,nut,h264,hevc,m4v,obu,yuv4mpegpipe"
+# In these, each packet is one frame and carries the time at which it is shown.
+INDEXED_CONTAINERS = ("mov", "matroska")
+INDEXED_CODECS = ("h264", "hevc", "av1", "vp9", "prores", "mjpeg", "ffv1")
+PROGRESSIVE = (0, 1)  # FFmpeg's field orders "unknown" and "progressive"
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`stamps` and `keyframes` are sorted timestamps. They are empty for a file that must be read from its start."""
+
+    info: ClipInfo
+    stamps: np.ndarray
+    keyframes: np.ndarray
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    if not path.is_file():
+        raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    limit = {"max_pixels": str(MAX_VIDEO_PIXELS)}
+    try:
+        # An absolute path cannot be taken for a protocol, as "12:30.mp4" would be.
+        options = {"format_whitelist": CONTAINERS, **limit}
+        with av.open(str(path.absolute()), options=options, metadata_errors="replace") as container:
+            streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
+            if not streams or streams[0].codec_context is None:
+                raise MagicTimeError(f"{path} holds no video that can be decoded.")
+            streams[0].codec_context.options = limit
+            yield container, streams[0]
+    except av.FFmpegError as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a video, or is damaged or incomplete"
+        raise MagicTimeError(f"Cannot read {path}: {cause}.") from error
+
+
+def packets(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    """The stream's packets, up to its end or to where the file breaks off."""
+    with suppress(av.InvalidDataError, av.EOFError):
+        yield from (packet for packet in container.demux(stream) if packet.size)
+
+
+def decode(stream: VideoStream, source: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    """Like a player, carry on past packets that do not decode."""
+    for packet in source:
+        with suppress(av.FFmpegError):
+            yield from stream.decode(packet)
+    with suppress(av.FFmpegError):
+        yield from stream.decode(None)
+
+
+def read_timeline(path: Path) -> Timeline:
+    status = path.stat() if path.exists() else None
+    return _read_timeline(path, status and (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=32)
+def _read_timeline(path: Path, _version: object) -> Timeline:
+    with open_video(path) as (container, stream):
+        first = next(decode(stream, packets(container, stream)), None)
+        if first is None:
+            raise MagicTimeError(f"No frame of {path} decodes. It is damaged, or larger than 8192x8192.")
+        size = displayed_size(stream, first)
+        tick, fps = float(stream.time_base or 0), float(stream.guessed_rate or NOMINAL_FPS)
+    if index := _index_packets(path):
+        return Timeline(ClipInfo(*size, index[0] * tick), *index)
+    with open_video(path) as (container, stream):
+        shown = decode(stream, _limited(path, packets(container, stream)))
+        times = np.fromiter((np.nan if frame.pts is None else frame.pts * tick for frame in shown), float)
+    if not (np.isfinite(times).all() and (np.diff(times) > 0).all()):
+        times = np.arange(len(times)) / fps
+    return Timeline(ClipInfo(*size, times), np.empty(0, int), np.empty(0, int))
+
+
+def _index_packets(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
+    """The timestamps of frames and keyframes without decoding, or None on any sign that packets and frames differ."""
+    stamps, keyframes = array("q"), array("q")
+    with open_video(path) as (container, stream):
+        codec = stream.codec_context
+        if not container.format.name.startswith(INDEXED_CONTAINERS) or codec.codec.canonical_name not in INDEXED_CODECS:
+            return None
+        if getattr(codec, "field_order", 0) not in PROGRESSIVE:
+            return None
+        for packet in _limited(path, packets(container, stream)):
+            unfilled = not any(memoryview(packet)[:16])  # a download that reserved its space and then stopped
+            if packet.pts is None or packet.is_corrupt or unfilled:
+                return None
+            if packet.is_keyframe:
+                keyframes.append(packet.pts)
+            if not packet.is_discard:  # trimming without re-encoding leaves packets that are never shown
+                if not keyframes or packet.pts < keyframes[0]:
+                    return None
+                stamps.append(packet.pts)
+    distinct = np.unique(stamps)
+    return (distinct, np.sort(keyframes)) if len(distinct) == len(stamps) > 0 else None
+
+
+def _limited(path: Path, source: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    for number, packet in enumerate(source):
+        if number == MAX_FRAMES:
+            raise MagicTimeError(f"{path} has more than {MAX_FRAMES:,} frames, the limit. Split it first.")
+        yield packet

@@ -1,0 +1,142 @@
+"""Writing frames as MP4, WebM, GIF or a folder of PNG files, with the settings that made them."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import GifImagePlugin, Image
+
+from ..errors import MagicTimeError
+from ..files import atomic, check_version, read_text, require_free, write_text
+from .clips import MAX_FRAMES
+
+FORMAT_VERSION = 1
+SUFFIXES = (".mp4", ".webm", ".gif", "")
+SETTINGS_FILE = "settings.json"
+FRAME_NAME = re.compile(r"\d{5,}\.png")
+MIN_FPS, MAX_FPS = 0.01, 240
+MAX_GIF_FPS = 50  # browsers slow faster GIFs down to 10 frames a second
+
+
+def check_output(path: Path, overwrite: bool = False, fps: float = 8) -> None:
+    """Refuse a target that cannot be written, before any time is spent on its frames."""
+    _check_format(path, fps)
+    require_free(path, overwrite)
+    _check_replaceable(path)
+    existing = next(folder for folder in path.absolute().parents if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: dict[str, Any] | None = None) -> None:
+    """Write uint8 RGB frames as they come. The suffix picks the format, and none means a folder of PNG files.
+
+    What was at `path` is replaced only once every frame is written.
+    """
+    _check_format(path, fps)
+    _check_replaceable(path)
+    record = json.dumps({"magictime_format": FORMAT_VERSION, "settings": settings or {}}, default=str)
+    frames = _alike(path, frames)
+    suffix = path.suffix.lower()
+    path = path if suffix else path.resolve()  # "." has no name to give a scratch folder
+    with atomic(path) as scratch:
+        if not suffix:
+            _write_folder(scratch, frames, record)
+            _remove_frames(path)
+        elif suffix == ".gif":
+            _write_gif(scratch, frames, fps, record)
+        else:
+            from .encode import encode
+
+            encode(scratch, frames, fps, record)
+
+
+def read_settings(path: Path) -> dict[str, Any] | None:
+    """The settings that `write_video` recorded, or None for a clip from elsewhere."""
+    try:
+        record = json.loads(_read_record(path))
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(record, dict) or "magictime_format" not in record:
+        return None
+    check_version(path, record["magictime_format"], FORMAT_VERSION)
+    return record["settings"] if isinstance(record.get("settings"), dict) else None
+
+
+def _read_record(path: Path) -> str | bytes:
+    if path.is_dir():
+        return read_text(path / SETTINGS_FILE) if (path / SETTINGS_FILE).is_file() else ""
+    from .timeline import open_video
+
+    with open_video(path) as (container, _):
+        if container.format.name != "gif":
+            return next((text for key, text in container.metadata.items() if key.lower() == "comment"), "")
+    with Image.open(path) as image:
+        return image.info.get("comment", "")
+
+
+def _check_format(path: Path, fps: float) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise MagicTimeError(f"Cannot write {path}: use .mp4, .webm, .gif, or no suffix for a folder of PNG frames.")
+    fastest = MAX_GIF_FPS if suffix == ".gif" else MAX_FPS
+    if not MIN_FPS <= fps <= fastest:
+        raise MagicTimeError(f"Cannot write {path}: the frame rate must be from {MIN_FPS} to {fastest}, not {fps:g}.")
+
+
+def _check_replaceable(path: Path) -> None:
+    """Overwriting a folder must never remove anything but frames written here."""
+    if path.exists() and path.is_dir() == bool(path.suffix):
+        raise MagicTimeError(f"Cannot write {path}: a {'folder' if path.suffix else 'file'} has that name.")
+    names = {file.name for file in path.iterdir()} if path.is_dir() else set()
+    others = [name for name in names - {SETTINGS_FILE, ".DS_Store", "Thumbs.db"} if not FRAME_NAME.fullmatch(name)]
+    if others or (names and read_settings(path) is None):
+        raise MagicTimeError(f"{path} holds files that MagicTime did not write. Choose a new or empty folder.")
+
+
+def _alike(path: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    frames = iter(frames)
+    first = next(frames, None)
+    if first is None:
+        raise MagicTimeError(f"Cannot write {path}: there are no frames.")
+    for number, frame in enumerate(chain([first], frames)):
+        if frame.dtype != np.uint8 or frame.shape != (*first.shape[:2], 3):
+            raise ValueError(f"Frame {number} is {frame.dtype} {frame.shape}; expected uint8 RGB of one size.")
+        if number == MAX_FRAMES:
+            raise MagicTimeError(f"Cannot write {path}: the limit is {MAX_FRAMES:,} frames.")
+        yield np.ascontiguousarray(frame)
+
+
+def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
+    folder.mkdir()
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / f"{number:05}.png", compress_level=1)
+    write_text(folder / SETTINGS_FILE, record + "\n")
+
+
+def _remove_frames(folder: Path) -> None:
+    if folder.exists():
+        _check_replaceable(folder)
+        for file in folder.iterdir():
+            file.unlink()
+        folder.rmdir()
+
+
+def _write_gif(path: Path, frames: Iterable[np.ndarray], fps: float, record: str) -> None:
+    """Each frame has its own palette, since a time-lapse changes colour. `Image.save` would hold every frame."""
+    with path.open("wb") as file:
+        for number, frame in enumerate(frames):
+            image = Image.fromarray(frame)
+            image = image.quantize(palette=image.quantize())  # Pillow dithers only to a given palette
+            if number == 0:
+                file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0, "comment": record})[0])
+            hundredths = round(100 * (number + 1) / fps) - round(100 * number / fps)  # rounding never accumulates
+            file.writelines(GifImagePlugin.getdata(image, duration=10 * hundredths, include_color_table=True))
+        file.write(b";")
