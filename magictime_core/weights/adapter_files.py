@@ -1,0 +1,150 @@
+"""Reading the authors' adapters and ours, and writing ours."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..errors import MagicTimeError
+from ..model.card import Architecture
+from .adapter import Adapter, LowRank
+from .container import WeightFile, open_weights, write_weights
+from .kinds import ADAPTER_KINDS, AdapterKind
+from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
+from .provenance import stated_scales
+from .recognise import NOUNS, identify, open_as, weights_in
+
+Factors = dict[Role, Tensor]
+
+SD15 = Architecture()
+WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".bin")
+
+
+def read_adapter(
+    path: Path, kind: AdapterKind, architecture: Architecture = SD15, scale: float | None = None
+) -> Adapter:
+    """Read an adapter file or an ms-swift folder.
+
+    `scale` is the number in `weight += scale · up · down` at strength 1; LoRA trainers call it alpha / rank. It is
+    needed only where neither metadata nor a known name gives it, and may not contradict them.
+    """
+    file = open_as(path, kind)
+    adapter = read_own(file, kind) if file.metadata else read_foreign(file, kind, architecture, scale)
+    if scale is not None and not all(math.isclose(scale, each.scale, rel_tol=1e-6) for each in adapter.layers.values()):
+        raise MagicTimeError(
+            f"{path} has a known scale, which is not {scale:g}. "
+            f"Leave {kind}_scale (--{kind}-scale) unset; to weaken or strengthen an adapter, change its strength."
+        )
+    return adapter
+
+
+def read_own(file: WeightFile, kind: AdapterKind) -> Adapter:
+    layers = {}
+    for name, parts in read_factors(file, split_own_key).items():
+        if "alpha" not in parts or parts["alpha"].numel() != 1:
+            raise MagicTimeError(f"{file.path} is incomplete: {name} needs one alpha.")
+        scale = parts["alpha"].item() / len(parts["down"])
+        layers[name] = LowRank(parts["down"], parts["up"], scale, parts.get("bias"))
+    try:
+        base = {key: str(value) for key, value in json.loads(file.metadata["base"]).items()}
+        return Adapter(kind, layers, file.metadata["backbone"], file.metadata["tags"], base, str(file.path))
+    except (AttributeError, KeyError, RecursionError, ValueError) as error:
+        raise MagicTimeError(f"{file.path} is damaged: its metadata lacks backbone, tags or base.") from error
+
+
+def read_foreign(file: WeightFile, kind: AdapterKind, architecture: Architecture, scale: float | None) -> Adapter:
+    factors = read_factors(file, split_release_key)
+    scales = stated_scales(file.path, {module: len(parts["down"]) for module, parts in factors.items()})
+    if scales is None:
+        scales = dict.fromkeys(factors, answered_scale(file.path, kind, scale))
+    layers = {}
+    for module, parts in factors.items():
+        name = layer_name(module, architecture)
+        if name is None:
+            raise MagicTimeError(f"{file.path} changes {module}, which this model does not have.")
+        layers[name] = LowRank(parts["down"], parts["up"], scales[module])
+    return Adapter(kind, layers, source=str(file.path))
+
+
+def answered_scale(path: Path, kind: AdapterKind, scale: float | None) -> float:
+    if scale is None:
+        hint = (
+            "The authors' adapter S needs 4, AnimateDiff's domain adapter 1."
+            if kind == "spatial"
+            else "Or keep it as adapter_model.bin beside its adapter_config.json, which gives lora_alpha / r."
+        )
+        raise MagicTimeError(
+            f"{path} does not say what scale it was trained at. Set {kind}_scale (--{kind}-scale). {hint}"
+        )
+    if not 0 < scale < math.inf:
+        raise MagicTimeError(f"{kind}_scale (--{kind}-scale) must be a positive number, not {scale:g}.")
+    return scale
+
+
+def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
+    """Group the tensors by layer. Every key must find its place, and every layer must have both factors."""
+    layers: dict[str, Factors] = {}
+    for key, tensor in file.read(file.shapes).items():
+        place = split(key)
+        if place is None or place[1] in layers.setdefault(place[0], {}):
+            raise MagicTimeError(f"{file.path} has a key that matches no part of an adapter: {key}.")
+        layers[place[0]][place[1]] = tensor
+    if not layers:
+        raise MagicTimeError(f"{file.path} changes no layer.")
+    for name, parts in layers.items():
+        if "down" not in parts or "up" not in parts:
+            raise MagicTimeError(f"{file.path} is incomplete: {name} lacks one of its two factors.")
+        down, up = parts["down"], parts["up"]
+        paired = min(down.ndim, up.ndim) >= 2 and up.shape[1] == up[0].numel() == len(down)
+        if not paired or ("bias" in parts and parts["bias"].shape != up.shape[:1]):
+            raise MagicTimeError(f"{file.path} is damaged: the factors of {name} do not fit each other.")
+    return layers
+
+
+def write_adapter(path: Path, adapter: Adapter) -> None:
+    """Write our own format. It is an ordinary LoRA to ComfyUI, which scales each layer by alpha / rank."""
+    tensors = {}
+    for name, change in adapter.layers.items():
+        parts: Factors = {"down": change.down, "up": change.up, "alpha": torch.tensor(change.scale * len(change.down))}
+        if change.bias is not None:
+            parts["bias"] = change.bias
+        tensors.update({name + OWN_SUFFIXES[role]: tensor for role, tensor in parts.items()})
+    scales = {change.scale for change in adapter.layers.values()}
+    metadata = {
+        "kind": adapter.kind,
+        "backbone": adapter.backbone,
+        "scale": f"{scales.pop():g}" if len(scales) == 1 else "per layer",
+        "tags": adapter.tags,
+        "base": json.dumps(adapter.base),
+    }
+    write_weights(path, tensors, metadata)
+
+
+def find_adapters(folder: Path) -> dict[AdapterKind, Path]:
+    """The adapters directly in a folder, by content; there may be none. Other kinds of file are passed over."""
+    if not folder.is_dir():
+        raise MagicTimeError(f"{folder} is not a folder of adapters.")
+    found: dict[AdapterKind, Path] = {}
+    for path in candidates(folder):
+        try:
+            kind = identify(open_weights(path)).kind
+        except MagicTimeError:
+            # An unreadable file may be a trainer's pickled state, but a damaged adapter must not go unnoticed.
+            if path.suffix.lower() == ".safetensors" or "adapter" in path.name.lower():
+                raise
+            continue
+        if kind in ADAPTER_KINDS:
+            if kind in found:
+                raise MagicTimeError(f"{found[kind]} and {path} are each {NOUNS[kind]}. Keep one in {folder}.")
+            found[kind] = path
+    return found
+
+
+def candidates(folder: Path) -> list[Path]:
+    """Weight files in a folder, and those that the release wraps in a folder of their own."""
+    entries = [weights_in(entry) for entry in folder.iterdir() if not entry.name.startswith(".")]
+    entries += folder.glob("magic_adapter_s/magic_adapter_s.ckpt")
+    return sorted(path for path in entries if path.is_file() and path.suffix.lower() in WEIGHT_SUFFIXES)

@@ -1,0 +1,134 @@
+"""Weight files as named tensors, whatever they hold. Opening a safetensors file does not import torch."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError, safe_open
+
+from ..errors import MagicTimeError
+from ..files import atomic, check_version
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT_VERSION = 1
+MAX_TENSORS = 100_000
+
+# SD1.5 .ckpt files name this class of their trainer. An empty one stands in for it, so that nothing is imported.
+LIGHTNING_CALLBACK = type("ModelCheckpoint", (), {"__module__": "pytorch_lightning.callbacks.model_checkpoint"})
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    path: Path
+    shapes: dict[str, tuple[int, ...]]
+    metadata: dict[str, str] = field(default_factory=dict)  # empty unless this project wrote the file
+    other_entries: tuple[str, ...] = ()  # what a pickle holds beside tensors
+    pickled: dict[str, Tensor] | None = None  # mapped from disk, so unread until used
+
+    def read(self, keys: Iterable[str]) -> dict[str, Tensor]:
+        if self.pickled is not None:
+            tensors = {key: self.pickled[key].detach() for key in keys}
+        else:
+            with safe_open(self.path, "pt") as file:
+                tensors = {key: file.get_tensor(key) for key in keys}
+        if key := first_unusable(tensors):
+            raise MagicTimeError(f"{self.path} is damaged: {key} is empty, or holds values that are not finite reals.")
+        return tensors
+
+
+def open_weights(path: Path) -> WeightFile:
+    """Open a safetensors or PyTorch file, going by its first bytes."""
+    if not path.is_file():
+        raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    with path.open("rb") as stream:
+        start = stream.read(256)
+    if start.startswith(b"PK\x03\x04"):
+        file = open_pickle(path)
+    elif start[4:9] == b"\0\0\0\0{":  # the top half of the header's length, then the header
+        file = open_safetensors(path)
+    else:
+        raise MagicTimeError(f"{path} {what_else(start)}")
+    if len(file.shapes) > MAX_TENSORS:
+        raise MagicTimeError(f"{path} holds more than {MAX_TENSORS:,} tensors, the limit for a weight file.")
+    return file
+
+
+def what_else(start: bytes) -> str:
+    if not start:
+        return "is empty. Delete it and download it again."
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the weights that it points to. Run `git lfs pull`, or download the file."
+    if b"<html" in start.lower() or b"<!doctype html" in start.lower():
+        return "is a web page, not weights. Download it again, from the file's download link."
+    if start.startswith(b"\x80"):
+        return "is a plain pickle, which could run code. Use a .safetensors copy, or one saved by PyTorch 1.6 or later."
+    return "is not a weight file: it is neither safetensors nor a PyTorch archive."
+
+
+def damaged(path: Path) -> MagicTimeError:
+    return MagicTimeError(f"{path} is truncated or damaged. Delete it and download it again.")
+
+
+def open_safetensors(path: Path) -> WeightFile:
+    try:
+        with safe_open(path, "numpy") as file:
+            shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+    except SafetensorError as error:
+        raise damaged(path) from error
+    if metadata.get("format") != "magictime":
+        return WeightFile(path, shapes)
+    check_version(path, metadata.get("format_version"), FORMAT_VERSION)
+    return WeightFile(path, shapes, metadata)
+
+
+def open_pickle(path: Path) -> WeightFile:
+    import torch
+
+    if path.suffix.lower() == ".safetensors":
+        raise MagicTimeError(f"{path} is a zip archive, not safetensors. If PyTorch saved it, rename it to .ckpt.")
+    try:
+        with torch.serialization.safe_globals([LIGHTNING_CALLBACK]):
+            content = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:
+        raise MagicTimeError(
+            f"{path} holds Python objects that could run code, so it was not loaded. Use a .safetensors copy."
+        ) from error
+    except Exception as error:  # a broken archive raises almost any type
+        raise damaged(path) from error
+    if isinstance(content, dict):
+        content = content.get("state_dict", content)
+    entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
+    tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
+    others = tuple(key for key, value in entries.items() if not torch.is_tensor(value))
+    return WeightFile(path, {key: tuple(value.shape) for key, value in tensors.items()}, {}, others, tensors)
+
+
+def first_unusable(tensors: Mapping[str, Tensor]) -> str | None:
+    """The first key with no values, or with a NaN or an infinity, which would end as black frames."""
+    for key, tensor in tensors.items():
+        if not tensor.numel() or tensor.is_complex() or tensor.is_sparse:
+            return key
+        # Any NaN or infinity reaches the extremes, and finding those needs no copy. Float8 has no such operation.
+        extremes = (tensor.half() if tensor.element_size() == 1 else tensor).aminmax()
+        if not all(value.isfinite() for value in extremes):
+            return key
+    return None
+
+
+def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+    """Write a safetensors file that is marked as this project's."""
+    from safetensors.torch import save
+
+    # Copies, because safetensors refuses tensors that share memory.
+    copies = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
+    if key := first_unusable(copies):
+        raise MagicTimeError(f"{path} was not written: {key} holds values that are not finite.")
+    with atomic(path) as scratch:
+        scratch.write_bytes(save(copies, {"format": "magictime", "format_version": str(FORMAT_VERSION), **metadata}))

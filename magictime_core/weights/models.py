@@ -1,0 +1,131 @@
+"""From a model's name to its card and its files: `release`, `sd15`, `mini` or a folder."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import MagicTimeError
+from ..files import check_version, read_json, write_json
+from ..model.card import ModelCard
+from . import release
+from .kinds import ADAPTER_KINDS, AdapterKind
+from .provenance import MAX_CONFIG_BYTES
+
+if TYPE_CHECKING:
+    from .hub import OnProgress
+
+CARD_VERSION = 1
+MINI = Path(__file__).parents[1] / "mini"
+PUBLISHED_MODELS = ("release", "sd15")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    card: ModelCard
+    checkpoint: Path
+    motion_module: Path
+    adapters: dict[AdapterKind, Path]
+
+
+def locate(
+    model: str,
+    style: str | None = None,
+    checkpoint: Path | None = None,
+    motion_module: Path | None = None,
+    *,
+    kinds: Collection[AdapterKind] = ADAPTER_KINDS,
+    folder: Path | None = None,
+    search: Sequence[Path] = (),
+    on_progress: OnProgress | None = None,
+) -> ModelFiles:
+    """A model's files, with its adapters of the given `kinds`. What is not on this machine is downloaded to `folder`.
+
+    `checkpoint` and `motion_module` replace the model's own, which are then not downloaded.
+    """
+    from .adapter_files import find_adapters
+    from .recognise import open_as
+
+    card = card_of(model)
+    if style and (model != "release" or checkpoint):
+        raise MagicTimeError(
+            "A style chooses one of the release's checkpoints, so it goes with no other model or checkpoint."
+        )
+    # A mistake in these should show before gigabytes are downloaded.
+    if checkpoint:
+        open_as(checkpoint, "checkpoint")
+    if motion_module:
+        open_as(motion_module, "motion_module")
+    if model in PUBLISHED_MODELS:
+        fetch = partial(release.fetch, folder=folder, search=search, on_progress=on_progress)
+        checkpoint = checkpoint or fetch(release.style_checkpoint(style) if model == "release" else release.PLAIN_SD15)
+        motion_module = motion_module or fetch(release.MOTION_MODULE)
+        adapters = {kind: fetch(release.ADAPTERS[kind]) for kind in kinds if model == "release"}
+    else:
+        own = folder_of(model)
+        checkpoint = checkpoint or part_of(own, "checkpoint.safetensors")
+        motion_module = motion_module or part_of(own, "motion_module.safetensors")
+        adapters = {kind: path for kind, path in find_adapters(own).items() if kind in kinds}
+    return ModelFiles(model, card, checkpoint, motion_module, adapters)
+
+
+def card_of(model: str) -> ModelCard:
+    """A model's card. Downloads nothing."""
+    return ModelCard() if model in PUBLISHED_MODELS else read_card(folder_of(model))
+
+
+def folder_of(model: str) -> Path:
+    folder = MINI if model == "mini" else Path(model).expanduser()
+    if folder.is_file():
+        raise MagicTimeError(
+            f"{model} is a file, but a model is a folder. A single checkpoint goes after --checkpoint."
+        )
+    if not folder.is_dir():
+        raise MagicTimeError(f"There is no model called {model}. Choose release, sd15, mini or a model's folder.")
+    return folder
+
+
+def part_of(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise MagicTimeError(f"{folder} is not a whole model: it has no {name}. Adapters alone go after --adapters.")
+    return folder / name
+
+
+def write_card(folder: Path, card: ModelCard) -> None:
+    write_json(folder / "model.json", {"format_version": CARD_VERSION, **asdict(card)})
+
+
+def read_card(folder: Path) -> ModelCard:
+    from pydantic import TypeAdapter, ValidationError
+
+    path = part_of(folder, "model.json")
+    document = read_json(path, MAX_CONFIG_BYTES)
+    if not isinstance(document, dict) or "format_version" not in document:
+        raise MagicTimeError(f"{path} is not a model card: it has no format_version.")
+    check_version(path, document.pop("format_version"), CARD_VERSION)
+    try:
+        card = TypeAdapter(ModelCard).validate_python(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise MagicTimeError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error
+    check_settings(path, document, asdict(card))
+    return card
+
+
+def check_settings(path: Path, given: dict[str, Any], parsed: dict[str, Any]) -> None:
+    """A misspelt setting would silently take the release's value, and every number in a card is positive."""
+    for name in given:
+        if name not in parsed:
+            raise MagicTimeError(f"{path}: there is no setting called {name}. Choose from {', '.join(parsed)}.")
+        value = parsed[name]
+        if isinstance(value, dict):
+            check_settings(path, given[name], value)
+        elif not isinstance(value, str | bool):
+            numbers = value if isinstance(value, tuple) else (value,)
+            if not numbers or not all(0 < number < math.inf for number in numbers):
+                raise MagicTimeError(f"{path}: {name} must be positive, not {given[name]}.")

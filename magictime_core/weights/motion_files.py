@@ -1,0 +1,87 @@
+"""Reading and writing motion modules, and keeping adapter T from being applied twice."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast, get_args
+
+from torch import Tensor
+
+from ..errors import MagicTimeError
+from ..model.card import Objective
+from .container import write_weights
+from .names import animatediff_name
+from .provenance import contains_temporal
+from .recognise import open_as
+
+MODULE = re.compile(r"((down|up)_blocks\.\d+|mid_block)\.motion_modules\.\d+\.temporal_transformer\.")
+ATTENTIONS = [f"transformer_blocks.0.attention_blocks.{index}" for index in (0, 1)]
+LAYERS_WITH_BIAS = [
+    *("norm", "proj_in", "proj_out"),
+    *(f"{attention}.to_out.0" for attention in ATTENTIONS),
+    *(f"transformer_blocks.0.{layer}" for layer in ("norms.0", "norms.1", "ff_norm", "ff.net.0.proj", "ff.net.2")),
+]
+MODULE_KEYS = [
+    *(f"{layer}.{part}" for layer in LAYERS_WITH_BIAS for part in ("weight", "bias")),
+    *(f"{attention}.to_{part}.weight" for attention in ATTENTIONS for part in "qkv"),
+    *(f"{attention}.pos_encoder.pe" for attention in ATTENTIONS),
+]
+
+
+@dataclass(frozen=True)
+class MotionModule:
+    tensors: dict[str, Tensor]  # under AnimateDiff's names
+    objective: Objective = "noise"
+    contains_temporal: bool | None = None  # None: neither metadata nor the file's name says
+    source: str = "the motion module"
+
+
+def read_motion_module(path: Path) -> MotionModule:
+    """Read AnimateDiff's v2 or v3, diffusers' MotionAdapter, or our own."""
+    file = open_as(path, "motion_module")
+    tensors = {}
+    for key, tensor in file.read(file.shapes).items():
+        name = animatediff_name(key)
+        if name.endswith(".pos_embed.pe"):  # diffusers keeps one table for both attentions
+            for index in 0, 1:
+                tensors[name.replace("pos_embed", f"attention_blocks.{index}.pos_encoder")] = tensor
+        else:
+            tensors[name] = tensor
+    check_keys(path, tensors)
+    objective = file.metadata.get("objective", "noise")
+    if objective not in get_args(Objective):
+        raise MagicTimeError(f"{path} was trained with an unknown objective, {objective}. Update MagicTime.")
+    return MotionModule(tensors, cast(Objective, objective), contains_temporal(file), str(path))
+
+
+def check_keys(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    modules = {match[0] for key in tensors if (match := MODULE.match(key))}
+    expected = {module + key for module in modules for key in MODULE_KEYS}
+    if unmatched := tensors.keys() - expected:
+        raise MagicTimeError(f"{path} has a key that matches no part of a motion module: {min(unmatched)}.")
+    if missing := expected - tensors.keys():
+        raise MagicTimeError(f"{path} is incomplete: it lacks {min(missing)}.")
+
+
+def write_motion_module(
+    path: Path, tensors: Mapping[str, Tensor], objective: Objective, contains_temporal: bool = False
+) -> None:
+    check_keys(path, tensors)
+    metadata = {"objective": objective, "contains_temporal": str(contains_temporal).lower()}
+    write_weights(path, tensors, {"kind": "motion_module", "backbone": "sd15", **metadata})
+
+
+def require_no_temporal(motion: MotionModule, has_temporal: bool | None = None) -> None:
+    """Call before applying a temporal adapter. `has_temporal` is the user's word on the module, if they gave it."""
+    if motion.contains_temporal or has_temporal:
+        raise MagicTimeError(
+            f"{motion.source} already contains adapter T, which must not be applied twice. "
+            "Set temporal_adapter to none (--temporal-strength 0), or choose a motion module without it."
+        )
+    if motion.contains_temporal is None and has_temporal is None:
+        raise MagicTimeError(
+            f"Nothing says whether {motion.source} already contains adapter T, as merged MagicTime modules do. "
+            "If it does not, set motion_has_temporal to no (--motion-lacks-temporal). "
+            "If it does, set temporal_adapter to none (--temporal-strength 0)."
+        )

@@ -1,0 +1,72 @@
+"""What tensors cannot tell: an adapter's scale, and whether a motion module already contains adapter T.
+
+Both are settled from metadata, then from a known file name. Otherwise the answer is None and the user has to say.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import MagicTimeError
+from ..files import read_json
+from .container import WeightFile
+
+MAX_CONFIG_BYTES = 1 << 20
+
+# The suffix is part of the name: a conversion of adapter S to safetensors may or may not have the 4 multiplied in.
+KNOWN_SCALES = {"magic_adapter_s.ckpt": 4.0, "v3_sd15_adapter.ckpt": 1.0}
+KNOWN_TO_CONTAIN_TEMPORAL = {
+    "v3_sd15_mm_magictime_fp16.safetensors": True,
+    "motion_module.ckpt": False,
+    **{
+        stem + suffix: False
+        for stem in ("v3_sd15_mm", "mm_sd_v15_v2")
+        for suffix in (".ckpt", ".safetensors", ".fp16.safetensors")
+    },
+}
+
+
+def published_name(path: Path) -> str:
+    """A file's name without the " (1)" that a browser gives a second download."""
+    return re.sub(r" ?\(\d+\)$", "", path.stem).lower() + path.suffix.lower()
+
+
+def contains_temporal(file: WeightFile) -> bool | None:
+    if file.metadata:
+        return {"true": True, "false": False}.get(file.metadata.get("contains_temporal", ""))
+    return KNOWN_TO_CONTAIN_TEMPORAL.get(published_name(file.path))
+
+
+def stated_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float] | None:
+    """The scale of each layer of an adapter in one of the authors' layouts, given each layer's rank."""
+    config = path.with_name("adapter_config.json")
+    # A renamed file may lie beside another adapter's configuration.
+    if path.stem.lower() == "adapter_model" and config.is_file():
+        return configured_scales(config, ranks)
+    scale = KNOWN_SCALES.get(published_name(path))
+    return None if scale is None else dict.fromkeys(ranks, scale)
+
+
+def configured_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float]:
+    config = read_json(path, MAX_CONFIG_BYTES)
+    scales = {}
+    try:
+        for module, rank in ranks.items():
+            if (stated := setting(config, "r", "rank_pattern", module)) != rank:
+                raise MagicTimeError(f"{path} is another adapter's: it gives {module} rank {stated:g}, not {rank}.")
+            alpha = setting(config, "lora_alpha", "alpha_pattern", module)
+            scales[module] = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError, re.error) as error:
+        raise MagicTimeError(f"{path} is not a LoRA configuration with a positive r and lora_alpha.") from error
+    return scales
+
+
+def setting(config: dict[str, Any], name: str, overrides: str, module: str) -> float:
+    """As in peft, the first pattern that matches the end of a module's name overrides the general value."""
+    patterns = config.get(overrides) or {}
+    value = float(next((patterns[key] for key in patterns if re.fullmatch(rf"(.*\.)?({key})", module)), config[name]))
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} is {value}")
+    return value
