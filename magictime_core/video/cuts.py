@@ -1,0 +1,118 @@
+"""Cascade preprocessing without a model: a pixel test proposes cuts, and the picture's structure confirms them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice, pairwise, product
+from statistics import median
+
+import numpy as np
+from PIL import Image
+
+from .clips import Clip
+from .fades import find_fades
+from .read import probe, size_within, stream_frames
+from .resemblance import SIDE, Looks, products
+
+DIFFERENCE = 4.0  # mean change in levels, of 255, that proposes a cut
+SIMILARITY = 0.5  # the resemblance below which two frames show different things
+LASTING = 3  # frames on each side of a cut, none of which may resemble any on the other side
+JUMP, JUMP_RATIO = 0.25, 4  # a jump cut loses this much resemblance, and this many times what any step near it loses
+STEADY_LIGHT = 1.1  # a greater change of brightness could itself explain a jump
+BLOCK, MARGIN = 2048, 256  # frames judged at once, and the context kept on either side of them
+THUMBNAIL = 128
+
+
+@dataclass
+class Scan:
+    """`scores[i]` is the pixel difference between frames i - 1 and i. `cuts` holds the first frame of each new shot.
+
+    A cross-fade counts as one cut at its middle; `fades` holds the first and last mixed frame of each.
+    """
+
+    scores: list[float] = field(default_factory=list)
+    cuts: list[int] = field(default_factory=list)
+    fades: list[tuple[int, int]] = field(default_factory=list)
+
+    def faded(self) -> dict[int, tuple[int, int]]:
+        """The cross-fades, by the cut that stands for each."""
+        return {_middle(*fade): fade for fade in self.fades}
+
+    def shots(self) -> list[range]:
+        """The frames of each shot, without those that a cross-fade mixes."""
+        mixed = {cut: (first, last + 1) for cut, (first, last) in self.faded().items()}
+        gaps = [mixed.get(cut, (cut, cut)) for cut in self.cuts]
+        starts, stops = [0, *(stop for _, stop in gaps)], [*(start for start, _ in gaps), len(self.scores)]
+        return [range(start, stop) for start, stop in zip(starts, stops) if stop > start]
+
+
+def stream_thumbnails(clip: Clip) -> Iterator[np.ndarray]:
+    """Every frame, small and in the clip's own shape, at little more than the cost of decoding."""
+    return stream_frames(clip, size_within(probe(clip), THUMBNAIL), rough=True)
+
+
+def find_cuts(frames: Iterable[np.ndarray], difference: float = DIFFERENCE, similarity: float = SIMILARITY) -> Scan:
+    """Scan uint8 RGB frames of any size in one pass, holding a bounded number of thumbnails."""
+    source = (np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.BOX)) for frame in frames)
+    scan = Scan()
+    held: list[np.ndarray] = []
+    offset = 0  # the number of the first frame held
+    while True:
+        done = len(scan.scores) - offset
+        held += islice(source, done + BLOCK + MARGIN - len(held))
+        if len(held) == done:
+            return scan
+        stop = done + BLOCK if len(held) == done + BLOCK + MARGIN else len(held)
+        block = _scan_block(np.stack(held), difference, similarity)
+        scan.scores += block.scores[done:stop]
+        scan.cuts += [offset + cut for cut in block.cuts if done <= cut < stop]
+        scan.fades += [(offset + a, offset + b) for a, b in block.fades if done <= _middle(a, b) < stop]
+        dropped = max(0, stop - MARGIN)
+        held, offset = held[dropped:], offset + dropped
+
+
+def _middle(first: int, last: int) -> int:
+    return (first + last + 1) // 2
+
+
+def _scan_block(thumbnails: np.ndarray, difference: float, similarity: float) -> Scan:
+    looks = Looks(thumbnails)
+    fades = find_fades(looks, similarity)
+    cuts = [
+        cut
+        for cut in _hard_cuts(thumbnails, looks, difference, similarity)
+        if not any(first - 1 <= cut <= last + 2 for first, last in fades)
+    ]
+    scores = [0.0, *map(_difference, thumbnails, thumbnails[1:])]
+    return Scan(scores, sorted(cuts + [_middle(*fade) for fade in fades]), fades)
+
+
+def _difference(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.abs(first.astype(np.int16) - second).sum() / first.size)
+
+
+def _hard_cuts(thumbnails: np.ndarray, looks: Looks, difference: float, similarity: float) -> list[int]:
+    """Black and white frames show nothing, so the frames on either side of them are compared with each other."""
+    shown = np.flatnonzero(~looks.blank).tolist()
+    cuts: list[int] = []
+    for position in range(2, len(shown) - 1):  # one stray frame at either end is not a shot
+        before, after = shown[max(0, position - LASTING - 1) : position], shown[position : position + LASTING + 1]
+        proposed = _difference(thumbnails[before[-1]], thumbnails[after[0]]) > difference
+        if proposed and _is_cut(looks, before, after, similarity):
+            cuts = [*(cuts[:-1] if cuts and cuts[-1] == before[-1] else cuts), after[0]]
+    return cuts
+
+
+def _is_cut(looks: Looks, before: list[int], after: list[int], similarity: float) -> bool:
+    """Whether the picture changes for good between two runs of frames, and by more than it does within them."""
+    last, first = before[-1], after[0]
+    if products(looks.structure[last], looks.structure[first]) > 1 - JUMP:
+        return False
+    usual = [1 - looks.resemblance(*step) for run in (before, after) for step in pairwise(run)]
+    if 1 - looks.resemblance(last, first) < median(usual) + JUMP / 2:
+        return False
+    pairs = list(product(before[-LASTING:], after[:LASTING]))
+    lost = 1 - max(looks.resemblance(*pair) for pair in pairs)
+    if lost > median(usual) + JUMP / 2 and all(looks.unrelated(*pair, similarity) for pair in pairs):
+        return True
+    same_light = first == last + 1 and looks.relighting(last, first) < STEADY_LIGHT
+    return same_light and lost > max(JUMP, JUMP_RATIO * max(usual))

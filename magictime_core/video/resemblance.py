@@ -1,0 +1,83 @@
+"""How alike two thumbnails are in what they show, whatever the light. This is the default cascade's second vote."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+SIDE = 48  # thumbnails are square: a frame's shape does not matter for comparing it with its neighbours
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+FLAT = 1.0  # grey levels of detail that noise and compression leave in an empty frame
+BLACK, WHITE = 32, 224
+REACH = 3  # thumbnail pixels that the camera may move between two frames of a shot
+
+
+def _blur(sigma: float) -> np.ndarray:
+    """A matrix that blurs along one axis, which is far quicker than a convolution at this size."""
+    weights = np.exp(-0.5 * (np.subtract.outer(range(SIDE), range(SIDE)) / sigma) ** 2)
+    return (weights.round(4) / weights.round(4).sum(1, keepdims=True)).astype(np.float32)  # tiny weights are slow
+
+
+FINE, COARSE = _blur(0.6), _blur(2)
+
+
+class Looks:
+    """What the cascade compares, for a run of thumbnails.
+
+    `detail` is edges and texture, without the broad shading that light changes. `structure` is detail with its
+    contrast evened out, so that one lamp or caption cannot outvote the rest of the picture.
+    """
+
+    def __init__(self, thumbnails: np.ndarray) -> None:
+        thumbnails = _without_bars(thumbnails)
+        grey = thumbnails @ LUMA
+        self.colour = np.einsum("fyxc->fc", thumbnails, dtype=np.float32) / SIDE**2 + 1
+        self.brightness = self.colour @ LUMA
+        self.detail = FINE @ grey @ FINE.T - COARSE @ grey @ COARSE.T
+        self.strength = np.sqrt(products(self.detail, self.detail))
+        contrast = np.sqrt(COARSE @ np.square(self.detail) @ COARSE.T)
+        evened = self.detail / (contrast + FLAT / 2 + self.strength[:, None, None] / 4)
+        self.structure = evened / (np.sqrt(products(evened, evened))[:, None, None] + 1e-6)
+        self.flat = self.strength < FLAT
+        unlit = (grey > BLACK / 2).mean((1, 2)) < 0.03  # but for a lamp or a time stamp
+        self.blank = unlit | (self.flat & ((self.brightness < BLACK) | (self.brightness > WHITE)))
+
+    def resemblance(self, first: int, second: int) -> float:
+        """1 for the same picture and near 0 for unrelated ones, at the shift of the camera that suits them best."""
+        if self.flat[first] and self.flat[second]:  # only their hue tells two plain frames apart
+            hues = self.colour[[first, second]] / self.colour[[first, second]].sum(1, keepdims=True)
+            return float(np.abs(hues[0] - hues[1]).sum() < 0.2)
+        middle = self.structure[first, REACH:-REACH, REACH:-REACH]
+        shifted = sliding_window_view(self.structure[second], middle.shape).reshape(-1, middle.size)
+        energy = np.einsum("si,si->s", shifted, shifted) * np.square(middle).sum()
+        return float((shifted @ middle.ravel() / np.sqrt(energy + 1e-6)).max())
+
+    def relighting(self, first: int, second: int) -> float:
+        """How many times brighter one frame is than the other."""
+        return float(self.brightness[[first, second]].max() / self.brightness[[first, second]].min())
+
+    def unrelated(self, first: int, second: int, similarity: float) -> bool:
+        """At dusk a bright window turns dark against its wall. Its edges stay put, so they have a say too."""
+        same_edges = np.vdot(_edges(self.detail[first]), _edges(self.detail[second])).real
+        return self.resemblance(first, second) < similarity and same_edges < similarity / 2
+
+
+def products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The mean product of each pair of pictures. For structures, that is their correlation."""
+    return np.einsum("...yx,...yx->...", first, second) / SIDE**2
+
+
+def _edges(detail: np.ndarray) -> np.ndarray:
+    """The direction of each edge, scaled for correlating. Squaring a gradient forgets which side is the brighter."""
+    down, across = np.gradient(detail)
+    directions = (across + 1j * down) ** 2
+    directions /= np.abs(directions) + np.median(np.abs(directions)) + FLAT
+    directions -= directions.mean()
+    return directions / (np.linalg.norm(directions) + 1)
+
+
+def _without_bars(thumbnails: np.ndarray) -> np.ndarray:
+    """Black bars are the same in every shot, and would make all shots alike."""
+    used = thumbnails.max(0).max(-1) > BLACK
+    for axis, lines in (1, np.flatnonzero(used.any(1))), (2, np.flatnonzero(used.any(0))):
+        if SIDE // 4 < len(lines) < SIDE:
+            thumbnails = thumbnails.take(np.linspace(lines[1], lines[-2], SIDE).round().astype(int), axis)
+    return thumbnails
