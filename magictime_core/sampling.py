@@ -1,5 +1,6 @@
 """The sampling loop, as a function of a denoiser: our own, or ComfyUI's."""
 
+import logging
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -7,6 +8,9 @@ import torch
 from torch import Tensor
 
 from .errors import MagicTimeError
+from .model.card import Defaults
+
+log = logging.getLogger(__name__)
 
 Denoiser = Callable[[Tensor, float], Tensor]  # (noisy latents, sigma) to the guided estimate of the clean ones
 Observer = Callable[[int, Tensor, Tensor], None]  # (step, latents after it, estimate of the clean ones)
@@ -15,16 +19,30 @@ MIN_SIDE, MAX_SIDE, SIDE_STEP = 64, 2048, 8
 MAX_SEED = 2**64 - 1
 
 
-def check_shape(frames: int, width: int, height: int, max_frames: int) -> None:
+def check_frames(frames: int, max_frames: int) -> None:
     if not 1 <= frames <= max_frames:
         raise MagicTimeError(
             f"This model makes 1 to {max_frames} frames, not {frames}, and fits the whole change into 16. For a longer "
             "video keep 16 and interpolate: --seconds on the command line, or the Frame Interpolate node in ComfyUI."
         )
+
+
+def check_shape(frames: int, width: int, height: int, max_frames: int) -> None:
+    check_frames(frames, max_frames)
     if any(not MIN_SIDE <= side <= MAX_SIDE or side % SIDE_STEP for side in (width, height)):
         raise MagicTimeError(
             f"Width and height must be multiples of {SIDE_STEP} from {MIN_SIDE} to {MAX_SIDE}, not {width}x{height}."
         )
+
+
+def warn_if_untrained(trained: Defaults, frames: int, width: int, height: int) -> None:
+    if frames > trained.frames:
+        log.warning(
+            f"This model learned clips of {trained.frames} frames, and {frames} may come out washed out or repeat the "
+            f"change. For a longer video keep {trained.frames} and interpolate."
+        )
+    if not 1 / 4 <= width * height / (trained.width * trained.height) <= 4:
+        log.warning(f"This model learned at {trained.width}x{trained.height}, and {width}x{height} is far from that.")
 
 
 def draw_noise(seed: int, frames: int, width: int, height: int) -> Tensor:

@@ -1,9 +1,10 @@
 """What differs between video models. Trainer, commands and evaluation see nothing else of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from ..errors import MagicTimeError
 from ..model.card import Defaults
 from ..weights.adapter import Adapter, merge
+from ..weights.adapter_files import read_adapter
 from ..weights.kinds import AdapterKind
 
 Part = Literal["denoiser", "text_encoder", "vae"]
@@ -31,6 +33,8 @@ class Request:
     width: int
     height: int
     official: bool = False  # cut prompts at the text encoder's length, as the authors' code does
+    start_image: np.ndarray | None = None  # bytes [height, width, 3]
+    end_image: np.ndarray | None = None
 
 
 class Backbone(ABC):
@@ -59,10 +63,26 @@ class Backbone(ABC):
         """Free a part, and with it any adapter merged into it."""
         vars(self).pop(part, None)
 
+    def own_adapters(self, kinds: Collection[AdapterKind]) -> dict[AdapterKind, Path]:
+        """The files of the adapters that come with this model, of the given kinds."""
+        return {}
+
+    def read_adapter(
+        self, path: Path, kind: AdapterKind, scale: float | None = None, has_temporal: bool | None = None
+    ) -> Adapter:
+        """An adapter that is about to be applied. The last two are the user's word on what files leave open."""
+        return read_adapter(path, kind, scale=scale)
+
     def apply(self, adapter: Adapter, strength: float = 1.0) -> None:
         if adapter.backbone != self.name:
             raise MagicTimeError(f"{adapter.source} was trained on {adapter.backbone}, but this model is {self.name}.")
-        merge(adapter, self.layers("text_encoder" if adapter.kind == "text" else "denoiser"), strength)
+        layers = self.layers("text_encoder" if adapter.kind == "text" else "denoiser")
+        for copy in zip(*map(self.copies, layers.values())):
+            merge(adapter, dict(zip(layers, copy)), strength)
+
+    def copies(self, layer: nn.Module) -> list[nn.Module]:
+        """The layers that share `layer`'s adapter, itself first. Only a model with several experts has others."""
+        return [layer]
 
     @abstractmethod
     def load(self, part: Part) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import typer
 
+from .generate import generate
 from .output import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -10,6 +11,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def magictime() -> None:
     """Time-lapses in which something really changes."""
+
+
+app.command()(generate)
 
 
 def main() -> None:

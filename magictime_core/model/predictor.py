@@ -1,5 +1,8 @@
 """The UNet with its motion modules, as sampling calls it: many times over, with weights that do not change."""
 
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -9,12 +12,53 @@ from .motion import MotionNetwork
 from .tuning import best_ops
 from .weights import Weights
 
+LIVE_ACTIVATIONS = 14  # at the peak, counted in tensors of the first level
+LAUNCH_BOUND_PIXELS = 2 * 16 * 48 * 48  # up to so many latent pixels, a fast GPU would wait for Python
+MAX_GRAPHS = 4
+
+
+def activation_bytes(width: int, shape: Sequence[int], dtype: torch.dtype) -> int:
+    """The peak memory of a pass over latents of `shape`, for a UNet whose first level has `width` channels."""
+    return LIVE_ACTIVATIONS * width * shape[0] * shape[-2] * shape[-1] * dtype.itemsize
+
+
+class Replay:
+    """A function of tensors as a CUDA graph. It must have run once already, so that its kernels are loaded."""
+
+    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
+        self.inputs, self.graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
+        # Not `torch.cuda.graph`, which would wait for the step in flight and then empty the allocator's cache.
+        with torch.cuda.stream(recording_stream(inputs[0].device)):
+            self.graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self.output = function(*self.inputs)
+            finally:
+                self.graph.capture_end()
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+        for kept, tensor in zip(self.inputs, inputs):
+            kept.copy_(tensor)
+        self.graph.replay()
+        return self.output.clone()
+
+
+@cache
+def recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for good, since cuBLAS keeps a workspace for every stream. It gets that here, outside any graph."""
+    stream = torch.cuda.Stream(device)
+    with torch.cuda.stream(stream):
+        square = torch.ones(64, 64, device=device, dtype=torch.float16)
+        torch.nn.functional.linear(square @ square, square, square[0])
+    stream.synchronize()
+    return stream
+
 
 class Predictor:
     """`Forward.unet` at its fastest. Make a new one when weights change or move."""
 
     def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights) -> None:
         self.unet, self.motion, self.weights = unet, motion, weights
+        self.graphs: dict[Hashable, Replay | None] = {}  # None: seen once
 
     @torch.no_grad()
     def __call__(
@@ -26,5 +70,19 @@ class Predictor:
         copies: int = 1,
         control: Control | None = None,
     ) -> Tensor:
-        forward = Forward(best_ops(latents.device, latents.dtype), self.weights)
-        return forward.unet(self.unet, self.motion, latents, timesteps, text, frames, copies, control)
+        forward, inputs = Forward(best_ops(latents.device, latents.dtype), self.weights), (latents, timesteps, text)
+
+        def predict(latents: Tensor, timesteps: Tensor, text: Tensor) -> Tensor:
+            return forward.unet(self.unet, self.motion, latents, timesteps, text, frames, copies, control)
+
+        small = copies * latents[:, 0].numel() <= LAUNCH_BOUND_PIXELS
+        if not (latents.is_cuda and small and self.weights.keep) or control:
+            return predict(*inputs)
+        shape = frames, copies, *((tensor.shape, tensor.dtype) for tensor in inputs)
+        if shape not in self.graphs:
+            if len(self.graphs) == MAX_GRAPHS:
+                self.graphs.clear()
+            self.graphs[shape] = None
+            return predict(*inputs)
+        replay = self.graphs[shape] = self.graphs[shape] or Replay(predict, inputs)
+        return replay(inputs)

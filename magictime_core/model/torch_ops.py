@@ -11,14 +11,35 @@ from torch import Tensor
 from .layers import NORM_GROUPS
 from .weights import Affine, Norm
 
+MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
+
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
     """GroupNorm of each frame of `x + add`. Each row of `add` serves an equal run of frames."""
+    if x.is_cuda and x.dtype != torch.float32 and not torch.is_grad_enabled():
+        return group_norm_by_sums(x, norm, silu, add)
     shape, width = x.shape, x.shape[-1]
     if add is not None:
         x = x.reshape(len(add), -1, width) + add[:, None]
     y = F.group_norm(x.reshape(shape[0], 1, -1, width).permute(0, 3, 1, 2), NORM_GROUPS, *norm)
     return (F.silu(y, inplace=not y.requires_grad) if silu else y).permute(0, 2, 3, 1).reshape(shape).contiguous()
+
+
+def group_norm_by_sums(x: Tensor, norm: Norm, silu: bool, add: Tensor | None) -> Tensor:
+    """CUDA's own group norm would turn the channels first and back. Float32 sums are exact enough for half precision."""
+    rows = x.view(len(x), -1, x.shape[-1])
+    means = rows.mean(1, dtype=torch.float32)
+    variances = (
+        torch.linalg.vector_norm(rows, dim=1, dtype=torch.float32).square_().div_(rows.shape[1]) - means.square()
+    )
+    shifted = means if add is None else (means.view(len(add), -1, add.shape[1]) + add[:, None]).flatten(0, 1)
+    grouped = shifted.view(len(x), NORM_GROUPS, -1)
+    offsets = grouped - grouped.mean(2, keepdim=True)
+    variance = torch.addcmul(variances.view_as(offsets), offsets, offsets).mean(2, keepdim=True).clamp_(min=0)
+    scale = (variance.add_(norm.eps).rsqrt_() * norm.weight.view(NORM_GROUPS, -1)).flatten(1)
+    shift = torch.addcmul(norm.bias, offsets.flatten(1) - means, scale)
+    y = torch.addcmul(shift[:, None], rows, scale[:, None], out=torch.empty_like(rows)).view_as(x)
+    return F.silu(y, inplace=True) if silu else y
 
 
 def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tensor | None = None) -> Tensor:
@@ -36,12 +57,20 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
     """Attention along the frames of each pixel."""
     # With the pixels counted as further heads, attention reads the projections where they lie.
     q, k, v = rearrange(qkv, "(clip f) p (part h d) -> part clip f (p h d)", f=frames, part=3, h=heads)
-    return attention(q, k, v, qkv.shape[1] * heads).reshape(*qkv.shape[:2], -1)
+    size = q.shape[-1] // (qkv.shape[1] * heads)
+    parts = [
+        attention(*part, part[0].shape[-1] // size) for part in zip(*(t.split(MAX_HEADS * size, -1) for t in (q, k, v)))
+    ]
+    return (parts[0] if len(parts) == 1 else torch.cat(parts, -1)).reshape(*qkv.shape[:2], -1)
 
 
 def geglu(x: Tensor, layer: Affine) -> Tensor:
     value, gate = (F.linear(x, weight, bias) for weight, bias in zip(layer.weight.chunk(2), layer.bias.chunk(2)))
     return value * F.gelu(gate)
+
+
+def linear_add(x: Tensor, layer: Affine, residual: Tensor) -> Tensor:
+    return F.linear(x, *layer) + residual
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
@@ -52,5 +81,5 @@ def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
 def accumulate(stream: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """stream + x · weightᵀ, added by the matrix product itself. May reuse the stream's memory."""
     rows, x = stream.flatten(0, -2), x.flatten(0, -2)
-    add = rows.addmm if torch.is_grad_enabled() or torch.is_autocast_enabled() else rows.addmm_
+    add = rows.addmm if torch.is_grad_enabled() or weight.dtype != stream.dtype else rows.addmm_
     return add(x, weight.T).view(stream.shape)

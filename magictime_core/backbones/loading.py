@@ -1,0 +1,33 @@
+"""From a model's name to its backbone."""
+
+from pathlib import Path
+
+import torch
+
+from ..devices import choose_device
+from ..errors import MagicTimeError
+from ..weights.models import locate
+from .base import Backbone
+from .catalogue import open_transformer
+from .sd15 import SD15
+
+
+def load_backbone(
+    model: str,
+    style: str | None = None,
+    checkpoint: Path | None = None,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | None = None,
+    split: float = 0.5,
+    motion_module: Path | None = None,
+) -> Backbone:
+    """A frozen model with no adapter applied. `split` is the share of a transformer's layers that adapter T takes."""
+    device = choose_device(device)
+    half = device.type == "cuda"
+    transformer = open_transformer(model, device, dtype or (torch.bfloat16 if half else torch.float32), split)
+    if transformer is None:
+        files = locate(model, style, checkpoint, motion_module, kinds=())
+        return SD15(files, device, dtype or (torch.float16 if half else torch.float32))
+    if style or checkpoint or motion_module:
+        raise MagicTimeError(f"A style, checkpoint or motion module needs an SD1.5 model, which {model} is not.")
+    return transformer

@@ -1,0 +1,120 @@
+"""`magictime generate`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ..errors import MagicTimeError
+from ..prompt_lists import Prompt, read_prompts
+from ..prompts import TagChoice
+from .output import print_json, progress, results
+
+
+def option(panel: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **limits)
+
+
+def generate(
+    prompt: Annotated[str | None, typer.Argument(help="What changes, such as 'a red flower blooms'.")] = None,
+    prompts: Annotated[Path | None, typer.Option(help="A .txt, .csv or .json file of prompts.")] = None,
+    out: Annotated[
+        Path, typer.Option(help="An .mp4, .webm or .gif, or a folder for PNG frames. With --prompts, a folder.")
+    ] = ...,  # type: ignore[assignment]
+    file_format: Annotated[
+        Literal["mp4", "webm", "gif", "png"], typer.Option("--format", help="With --prompts, each clip's format.")
+    ] = "mp4",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each clip's path and settings as JSON.")] = False,
+    model: Annotated[str | None, option("Model", "release (the default), mini, another name, or a folder.")] = None,
+    style: Annotated[str | None, option("Model", "RealisticVision (the default), ToonYou or RcnzCartoon.")] = None,
+    checkpoint: Annotated[Path | None, option("Model", "Your own SD1.5 checkpoint.")] = None,
+    adapters: Annotated[Path | None, option("Model", "A folder of adapters, as the trainer writes it.")] = None,
+    spatial_strength: Annotated[float, option("Model", "Adapter S: 1 as trained, 0 for none.")] = 1.0,
+    temporal_strength: Annotated[float, option("Model", "Adapter T: 1 as trained, 0 for none.")] = 1.0,
+    text_strength: Annotated[float, option("Model", "The text adapter: 1 as trained, 0 for none.")] = 1.0,
+    negative: Annotated[str | None, option("Sampling", "What to steer away from. Default: the model's.")] = None,
+    tags: Annotated[
+        TagChoice, option("Sampling", "Put the time-lapse tags first. auto follows the adapters.")
+    ] = "auto",
+    official: Annotated[bool, option("Sampling", "Cut prompts at 75 tokens, as the authors do.", "--official")] = False,
+    seed: Annotated[int, option("Sampling", "One seed gives one clip. Default: 0.")] = 0,
+    steps: Annotated[int | None, option("Sampling", "Default: the model's, 25 for the release.")] = None,
+    cfg: Annotated[float | None, option("Sampling", "Guidance. Default: the model's, 8 for the release.")] = None,
+    frames: Annotated[int | None, option("Sampling", "Frames to generate. Default: the model's, 16.")] = None,
+    size: Annotated[str | None, option("Sampling", "WIDTHxHEIGHT. Default: the model's, 512x512.")] = None,
+    best_of: Annotated[int, option("Sampling", "Try this many seeds; keep the one that transforms.", min=1)] = 1,
+    fps: Annotated[float | None, option("Sampling", "Frames a second. Default: the model's, 8.")] = None,
+    motion_module: Annotated[Path | None, option("Rarely needed", "Your own AnimateDiff motion module.")] = None,
+    motion_has_temporal: Annotated[
+        bool | None,
+        option("Rarely needed", "Whether it already contains T.", "--motion-has-temporal/--motion-lacks-temporal"),
+    ] = None,
+    spatial_scale: Annotated[float | None, option("Rarely needed", "Alpha / rank, if the file does not say.")] = None,
+    temporal_scale: Annotated[float | None, option("Rarely needed", "Likewise.")] = None,
+    text_scale: Annotated[float | None, option("Rarely needed", "Likewise.")] = None,
+    device: Annotated[str | None, option("Rarely needed", "Such as cpu or cuda:1. Default: the fastest.")] = None,
+    precision: Annotated[
+        Literal["float16", "bfloat16", "float32"] | None, option("Rarely needed", "Default: half on CUDA.")
+    ] = None,
+) -> None:
+    """Turn a prompt, or a file of prompts, into time-lapses."""
+    from ..video.write import check_output, write_video
+
+    jobs = destinations(prompt, prompts, out, file_format)
+    width, height = parse_size(size) if size else (None, None)
+    for path in jobs:
+        check_output(path, overwrite, 8 if fps is None else fps)
+
+    import torch
+
+    from ..generation import ModelChoice, load_generator
+
+    choice = ModelChoice(
+        *(model, style, checkpoint, motion_module, motion_has_temporal, adapters),
+        strengths={"spatial": spatial_strength, "temporal": temporal_strength, "text": text_strength},
+        scales={"spatial": spatial_scale, "temporal": temporal_scale, "text": text_scale},
+        device=device,
+        dtype=getattr(torch, precision) if precision else None,
+    )
+    generator = load_generator(choice)
+    shared = {"steps": steps, "cfg": cfg, "frames": frames, "width": width, "height": height, "official": official}
+    requests = {
+        path: generator.request(
+            job.text, seed if job.seed is None else job.seed, tags, negative=job.negative or negative, **shared
+        )
+        for path, job in jobs.items()
+    }
+    written = []
+    with progress() as bar:
+        task = bar.add_task("Sampling", total=best_of * sum(request.steps for request in requests.values()))
+        for path, request in requests.items():
+            request, clip = generator.best_of(best_of, request, lambda: bar.advance(task))
+            settings = generator.settings(request)
+            check_output(path, overwrite)  # another run may have got there meanwhile
+            write_video(path, clip, fps or generator.backbone.defaults.fps, settings)
+            written.append({"path": str(path), **settings})
+    if as_json:
+        print_json({"clips": written})
+    else:
+        results.print(out)
+
+
+def destinations(prompt: str | None, prompts: Path | None, out: Path, file_format: str) -> dict[Path, Prompt]:
+    if prompt is not None and prompts is None:
+        return {out: Prompt(prompt)}
+    if prompts is None or prompt is not None:
+        raise MagicTimeError("Give either one prompt, in quotes, or a file of them after --prompts.")
+    suffix, jobs = "" if file_format == "png" else f".{file_format}", {}
+    for number, job in enumerate(read_prompts(prompts), start=1):
+        words = "-".join(re.findall(r"\w+", job.text.lower()))[:40].rstrip("-")
+        jobs[out / f"{job.name or f'{number:04}-{words}'}{suffix}"] = job
+    return jobs
+
+
+def parse_size(size: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*(?:[x×*]\s*(\d{1,6})\s*)?", size, re.IGNORECASE)
+    if not match:
+        raise MagicTimeError(f"--size takes a width and a height, such as 512x768, not {size}.")
+    return int(match[1]), int(match[2] or match[1])

@@ -1,0 +1,24 @@
+"""Which device and precision to use, and how much memory is left there."""
+
+import torch
+
+from .errors import MagicTimeError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise MagicTimeError(f"Cannot use the device {name}: {str(error).splitlines()[0]}") from error
+
+
+def spare_memory(device: torch.device) -> float:
+    """Bytes that torch can still allocate on a GPU, under any cap on the process. Other memory is not counted."""
+    if device.type != "cuda":
+        return float("inf")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    free, total = torch.cuda.mem_get_info(index)
+    reachable = min(free + torch.cuda.memory_reserved(index), total * torch.cuda.get_per_process_memory_fraction(index))
+    return reachable - torch.cuda.memory_allocated(index)

@@ -1,0 +1,127 @@
+"""Generating without ComfyUI: a model with its adapters applied, and requests that take their defaults from it."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import schedule
+from .backbones.base import Backbone, Request
+from .backbones.loading import load_backbone
+from .errors import MagicTimeError
+from .evaluation.change import best, measure
+from .prompts import TagChoice, checked, chosen_tags, with_tags
+from .sampling import MAX_SEED, warn_if_untrained
+from .weights.adapter_files import find_adapters
+from .weights.container import open_weights
+from .weights.kinds import ADAPTER_KINDS, AdapterKind
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """What to generate with. A folder of adapters knows its model; with neither, it is the release."""
+
+    model: str | None = None
+    style: str | None = None
+    checkpoint: Path | None = None
+    motion_module: Path | None = None
+    motion_has_temporal: bool | None = None
+    adapters: Path | None = None
+    strengths: Mapping[AdapterKind, float] = field(default_factory=dict)  # 1 where not given
+    scales: Mapping[AdapterKind, float | None] = field(default_factory=dict)  # for files that do not state theirs
+    device: str | None = None
+    dtype: torch.dtype | None = None
+
+
+@dataclass(frozen=True)
+class Generator:
+    backbone: Backbone
+    choice: ModelChoice
+    trained_tags: str = ""
+
+    def request(self, prompt: str, seed: int = 0, tags: TagChoice = "auto", **settings: Any) -> Request:
+        """A checked request. Settings that are absent or None take the model's defaults."""
+        if not prompt.strip():
+            raise MagicTimeError("The prompt is empty.")
+        own, prompt = self.backbone.defaults, with_tags(prompt, chosen_tags(tags, self.trained_tags))
+        request = Request(prompt, own.negative, seed, own.steps, own.cfg, own.frames, own.width, own.height)
+        request = replace(request, **{name: value for name, value in settings.items() if value is not None})
+        checked(request.negative)
+        schedule.timesteps(request.steps)
+        if not 0 <= seed <= MAX_SEED:
+            raise MagicTimeError(f"The seed must be from 0 to {MAX_SEED}, not {seed}.")
+        if not 0 <= request.cfg <= 100:
+            raise MagicTimeError(f"cfg must be from 0 to 100, not {request.cfg}.")
+        self.backbone.check_shape(request.frames, request.width, request.height)
+        warn_if_untrained(own, request.frames, request.width, request.height)
+        return request
+
+    def settings(self, request: Request) -> dict[str, Any]:
+        """What to record with a clip. Files go by name alone, since clips get shared."""
+        sources = {
+            name: getattr(self.choice, name) for name in ("model", "style", "checkpoint", "motion_module", "adapters")
+        }
+        strengths = {f"{kind}_strength": self.choice.strengths[kind] for kind in ADAPTER_KINDS}
+        return asdict(request) | {name: Path(value).name for name, value in sources.items() if value} | strengths
+
+    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
+        """Bytes [frames, height, width, 3]."""
+        try:
+            return self.backbone.generate(request, on_step)
+        except torch.OutOfMemoryError as error:
+            size = f"{request.frames} frames of {request.width}x{request.height}"
+            raise MagicTimeError(f"The GPU ran out of memory for {size}. Choose a smaller size.") from error
+
+    def best_of(self, count: int, request: Request, on_step: Callable[[], None]) -> tuple[Request, np.ndarray]:
+        """Sample `count` seeds, from the request's upwards, and keep the clip that transforms best."""
+        winner = request, self.generate(request, on_step)
+        for offset in range(1, count):
+            rival = replace(request, seed=(request.seed + offset) % (MAX_SEED + 1))
+            pair = [winner, (rival, self.generate(rival, on_step))]
+            winner = pair[best([measure(frames) for _, frames in pair])]
+        return winner
+
+
+def load_generator(choice: ModelChoice) -> Generator:
+    strengths = dict.fromkeys(ADAPTER_KINDS, 1.0) | dict(choice.strengths)
+    if not all(map(math.isfinite, strengths.values())):
+        raise MagicTimeError("An adapter's strength must be a finite number.")
+    files = adapters_in(choice.adapters) if choice.adapters else {}
+    base = json.loads(open_weights(next(iter(files.values()))).metadata.get("base", "{}")) if files else {}
+    choice = on_base(choice, base)
+    model = choice.model or "release"
+    backbone = load_backbone(
+        model, choice.style, choice.checkpoint, choice.device, choice.dtype, motion_module=choice.motion_module
+    )
+    wanted = [kind for kind in ADAPTER_KINDS if strengths[kind]]
+    if base.get("adapters") != "none":
+        files |= backbone.own_adapters([kind for kind in wanted if kind not in files])
+    tags = ""
+    for kind in (kind for kind in wanted if kind in files):
+        adapter = backbone.read_adapter(files[kind], kind, choice.scales.get(kind), choice.motion_has_temporal)
+        backbone.apply(adapter, strengths[kind])
+        tags = tags or adapter.tags
+    return Generator(backbone, replace(choice, model=model, strengths=strengths), tags)
+
+
+def adapters_in(folder: Path) -> dict[AdapterKind, Path]:
+    files = find_adapters(folder)
+    if not files:
+        raise MagicTimeError(f"{folder} holds no adapter. --adapters takes the folder that the trainer wrote.")
+    return files
+
+
+def on_base(choice: ModelChoice, base: Mapping[str, str]) -> ModelChoice:
+    """Fill in what the user left open from what the adapters were trained on top of."""
+    if choice.model or "model" not in base:
+        return choice
+    if choice.style or choice.checkpoint:
+        # The release and plain SD1.5 differ in checkpoint alone, and only the release has styles.
+        return replace(choice, model="release" if choice.style and base["model"] == "sd15" else base["model"])
+    checkpoint = Path(base["checkpoint"]) if base.get("checkpoint") else None
+    return replace(choice, model=base["model"], style=base.get("style") or None, checkpoint=checkpoint)

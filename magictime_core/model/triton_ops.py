@@ -1,0 +1,95 @@
+"""The operations of `torch_ops.py` as Triton kernels.
+
+Gradients reach the activations. Where a norm or bias is itself being trained, the torch twin takes over.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import torch_ops
+from .kernels import attention as attention_kernel
+from .kernels import frame_attention as frame_attention_kernel
+from .kernels import gating, products
+from .kernels import group_norm as group_norm_kernel
+from .kernels import layer_norm as layer_norm_kernel
+from .weights import Affine, Norm
+
+accumulate = torch_ops.accumulate
+
+
+class Differentiable(torch.autograd.Function):
+    """Gives autograd a kernel that returns its result for `x`, or its gradient at `x` when also given `dy`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kernel: Callable[..., Tensor]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.kernel = kernel
+        return kernel(x, None)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return ctx.kernel(*ctx.saved_tensors, dy.contiguous()), None
+
+
+def learning(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def launch(x: Tensor, kernel: Callable[[Tensor, Tensor | None], Tensor]) -> Tensor:
+    return Differentiable.apply(x, kernel) if learning(x) else kernel(x, None)
+
+
+@cache
+def is_hopper(device: torch.device) -> bool:
+    """On other cards nothing was measured, so their libraries keep the work that they do well."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
+
+
+def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
+    if learning(norm.weight, norm.bias, add):
+        return torch_ops.group_norm(x, norm, silu, add)
+    stats: Tensor
+
+    def kernel(x: Tensor, dy: Tensor | None) -> Tensor:
+        nonlocal stats
+        if dy is not None:
+            return group_norm_kernel.backward(dy, x, stats, silu)
+        y, stats = group_norm_kernel.forward(x, norm, silu, add)
+        return y
+
+    return launch(x, kernel)
+
+
+def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tensor | None = None) -> Tensor:
+    if learning(norm.weight, norm.bias, add):
+        return torch_ops.layer_norm(x, norm, add, positions)
+    return launch(x, lambda x, dy: layer_norm_kernel.run(x, norm, add, positions, dy))
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
+    if q.shape[-1] // heads in (40, 80) and is_hopper(q.device) and not learning(q, k, v):
+        return attention_kernel.run(q, k, v, heads)
+    return torch_ops.attention(q, k, v, heads)
+
+
+def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
+    return launch(qkv, lambda qkv, dy: frame_attention_kernel.run(qkv, frames, heads, dy))
+
+
+def geglu(x: Tensor, layer: Affine) -> Tensor:
+    return launch(F.linear(x, *layer), gating.run) if learning(x, *layer) else products.product(x, layer)
+
+
+def linear_add(x: Tensor, layer: Affine, residual: Tensor) -> Tensor:
+    if learning(x, *layer, residual):
+        return torch_ops.linear_add(x, layer, residual)
+    return products.product(x, layer, residual)
+
+
+def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
+    return (torch_ops if learning(x, residual, bias) else products).add_bias(x, residual, bias)
