@@ -2,10 +2,16 @@
 
 import typer
 
+from .download import download
+from .evaluate import evaluate
 from .generate import generate
+from .inspect import inspect
 from .output import run
+from .study import study
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(evaluate)
+app.add_typer(study, name="study")
 
 
 @app.callback()
@@ -14,6 +20,8 @@ def magictime() -> None:
 
 
 app.command()(generate)
+app.command()(download)
+app.command()(inspect)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from .adapter import Adapter, LowRank
 from .container import WeightFile, open_weights, write_weights
 from .kinds import ADAPTER_KINDS, AdapterKind
 from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
-from .provenance import stated_scales
+from .provenance import stated_scales, trained_on
 from .recognise import NOUNS, identify, open_as, weights_in
 
 Factors = dict[Role, Tensor]
@@ -48,11 +48,7 @@ def read_own(file: WeightFile, kind: AdapterKind) -> Adapter:
             raise MagicTimeError(f"{file.path} is incomplete: {name} needs one alpha.")
         scale = parts["alpha"].item() / len(parts["down"])
         layers[name] = LowRank(parts["down"], parts["up"], scale, parts.get("bias"))
-    try:
-        base = {key: str(value) for key, value in json.loads(file.metadata["base"]).items()}
-        return Adapter(kind, layers, file.metadata["backbone"], file.metadata["tags"], base, str(file.path))
-    except (AttributeError, KeyError, RecursionError, ValueError) as error:
-        raise MagicTimeError(f"{file.path} is damaged: its metadata lacks backbone, tags or base.") from error
+    return Adapter(kind, layers, **trained_on(file), source=str(file.path))
 
 
 def read_foreign(file: WeightFile, kind: AdapterKind, architecture: Architecture, scale: float | None) -> Adapter:
@@ -116,7 +112,7 @@ def write_adapter(path: Path, adapter: Adapter) -> None:
     metadata = {
         "kind": adapter.kind,
         "backbone": adapter.backbone,
-        "scale": f"{scales.pop():g}" if len(scales) == 1 else "per layer",
+        "scale": f"{scales.pop():.8g}" if len(scales) == 1 else "per layer",
         "tags": adapter.tags,
         "base": json.dumps(adapter.base),
     }

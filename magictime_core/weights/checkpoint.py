@@ -1,12 +1,15 @@
 """Reading one part of a single-file SD1.5 checkpoint."""
 
-from pathlib import Path
-from typing import Literal
+from __future__ import annotations
 
-from torch import Tensor
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from ..errors import MagicTimeError
 from .recognise import UNET, open_as
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Part = Literal["denoiser", "vae", "text_encoder"]
 

@@ -45,7 +45,7 @@ class WeightFile:
 def open_weights(path: Path) -> WeightFile:
     """Open a safetensors or PyTorch file, going by its first bytes."""
     if not path.is_file():
-        raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+        raise MagicTimeError(f"{path} is a folder, not a weight file." if path.is_dir() else f"{path} does not exist.")
     with path.open("rb") as stream:
         start = stream.read(256)
     if start.startswith(b"PK\x03\x04"):

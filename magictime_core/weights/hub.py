@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import requests
 from filelock import FileLock, Timeout
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
@@ -61,6 +62,8 @@ def download(repo: str, name: str, target: Path, on_progress: OnProgress | None 
 def look_up(url: str, target: Path) -> Remote:
     try:
         found = get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except EntryNotFoundError as error:
+        raise MagicTimeError(f"The hub has no {url}. Update MagicTime, or save the file as {target}.") from error
     except Exception as error:  # the types differ with the HTTP library under each version of huggingface_hub
         raise unavailable(url, target, error) from error
     if found.size is None or found.etag is None:
@@ -92,7 +95,7 @@ def complete(remote: Remote, target: Path, on_progress: OnProgress | None) -> No
                 on_progress(target.name, done, remote.size)
     size = partial.stat().st_size
     if size < remote.size:
-        raise HubUnavailable(
+        raise MagicTimeError(
             f"The download of {target} stopped at {size:,} of {remote.size:,} bytes. Run again to resume."
         )
     if size > remote.size or (re.fullmatch("[0-9a-f]{64}", remote.etag) and sha256(partial) != remote.etag):

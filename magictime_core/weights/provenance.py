@@ -3,6 +3,7 @@
 Both are settled from metadata, then from a known file name. Otherwise the answer is None and the user has to say.
 """
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -37,6 +38,15 @@ def contains_temporal(file: WeightFile) -> bool | None:
     if file.metadata:
         return {"true": True, "false": False}.get(file.metadata.get("contains_temporal", ""))
     return KNOWN_TO_CONTAIN_TEMPORAL.get(published_name(file.path))
+
+
+def trained_on(file: WeightFile) -> dict[str, Any]:
+    """The backbone, tags and base that one of our own adapters records."""
+    try:
+        base = {key: str(value) for key, value in json.loads(file.metadata["base"]).items()}
+        return {"backbone": file.metadata["backbone"], "tags": file.metadata["tags"], "base": base}
+    except (AttributeError, KeyError, RecursionError, ValueError) as error:
+        raise MagicTimeError(f"{file.path} is damaged: its metadata lacks backbone, tags or base.") from error
 
 
 def stated_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float] | None:
