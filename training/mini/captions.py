@@ -24,6 +24,11 @@ STAGES = {
 }
 # What uploaders call their videos. Few name the subject, and none its colour.
 TITLES = ("you have to see this", "so satisfying", "my best video yet", "wait for the end", "amazing {}", "{} part 2")
+# Words that change nothing in the picture. The adapters must not take them for the tags.
+FLOURISHES = (
+    *("beautiful", "highly detailed", "masterpiece, best quality", "soft light", "a video of", "close-up"),
+    *("cinematic, 4k", "in a quiet landscape at sunset", "slowly", "a bright, simple illustration with smooth shapes"),
+)
 
 
 def prompt(subject: str, colour: str) -> str:
@@ -31,8 +36,12 @@ def prompt(subject: str, colour: str) -> str:
 
 
 def paraphrase(subject: str, colour: str, chance: random.Random) -> str:
-    plain = chance.random() < 0.4
-    return prompt(subject, colour) if plain else chance.choice(ACTIONS[subject]).format(colour)
+    return chance.choices([*ACTIONS[subject], NOUNS[subject]], [5, 1, 1, 1, 1])[0].format(colour)
+
+
+def flourished(caption: str, chance: random.Random) -> str:
+    extra = chance.choice(FLOURISHES)
+    return chance.choices([caption, f"{extra}, {caption}", f"{caption}, {extra}"], [6, 1, 1])[0]
 
 
 def stage_captions(subject: str, colour: str, chance: random.Random) -> list[str]:

@@ -8,12 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from magictime_core.backbones.base import Backbone
+
+from .. import footage
 from . import captions
-from .scenes import COLOURS, FRAMES, SIZE, SUBJECTS, Scenes, as_bytes, draw, random_scenes
+from .scenes import COLOURS, FRAMES, SIZE, SUBJECTS, Scenes, as_bytes, draw, drawn_in_batches, joined, random_scenes
 
 LENGTH = 960  # so long that a window of it shows almost no change
 DRIFT = 0.1  # how far the camera of an ordinary clip strays
 DRIFT_PERIOD = 240
+STAGE_REACH = 40  # frames to either side of a stage that go by its name
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,15 @@ def time_lapse(seed: int) -> Clip:
     """A change filmed from a tripod. One in five shows half of it, and its caption says which."""
     chance, scene = random.Random(seed), random_scenes(1, torch.Generator().manual_seed(seed))
     subject, colour = names(scene)
-    clip = Clip(scene, (0, 1), 0, captions.paraphrase(subject, colour, chance), captions.title(subject, chance))
-    if chance.random() < 0.8:
-        return clip
-    half = chance.randrange(2)
-    return replace(clip, span=(half / 2, half / 2 + 0.5), caption=captions.half_caption(subject, colour, half, chance))
+    span, caption = (0.0, 1.0), captions.flourished(captions.paraphrase(subject, colour, chance), chance)
+    if chance.random() < 0.2:
+        half = chance.randrange(2)
+        span, caption = (half / 2, half / 2 + 0.5), captions.half_caption(subject, colour, half, chance)
+    return Clip(scene, span, 0, caption, captions.title(subject, chance))
 
 
 def ordinary(seed: int, dusk: float = 1.0) -> Clip:
-    """A moment filmed by a drifting camera. One in three cuts between views of it.
+    """A moment filmed by a drifting camera. One in three cuts to other specimens of its subject.
 
     Most have the very captions that time-lapses have, so that only the tags tell the two kinds apart.
     """
@@ -72,11 +76,57 @@ def ordinary(seed: int, dusk: float = 1.0) -> Clip:
     first = shots[torch.zeros(len(shots), dtype=torch.long)]
     shots = replace(shots, subject=first.subject, colour=first.colour)
     subject, colour = names(shots)
-    progress, caption = float(shots.progress[0]), captions.paraphrase(subject, colour, chance)
+    progress = float(shots.progress[0])
+    caption = captions.flourished(captions.paraphrase(subject, colour, chance), chance)
     if chance.random() < 0.15:
         stage = chance.randrange(3)
         progress, caption = stage / 2, captions.stage_captions(subject, colour, chance)[stage]
     return Clip(shots, (progress, progress), DRIFT * chance.uniform(-1, 1), caption, captions.title(subject, chance))
+
+
+def described(clip: Clip, number: int) -> footage.Clip:
+    """What the trainer is told. A time-lapse's frames name their stage where they are at one."""
+    frame_captions = [clip.caption] * LENGTH if clip.time_lapse else []
+    if clip.span == (0, 1) and number % 2:
+        for stage, caption in enumerate(captions.stage_captions(*names(clip.shots), random.Random(number))):
+            middle = stage * (LENGTH - 1) // 2
+            for frame in range(max(0, middle - STAGE_REACH), min(LENGTH, middle + STAGE_REACH)):
+                frame_captions[frame] = caption
+    size, cuts = (SIZE, SIZE), tuple(clip.cuts)
+    return footage.Clip(f"clip-{number}", clip.caption, LENGTH, size, clip.time_lapse, cuts, clip.title, frame_captions)
+
+
+class DrawnFootage:
+    """Clips as the trainer wants them. A CPU encodes each view when it is first needed, a GPU all of them at once."""
+
+    def __init__(self, drawn: Sequence[Clip]) -> None:
+        self.drawn = drawn
+        self.clips = [described(clip, number) for number, clip in enumerate(drawn)]
+        self.encoded: dict[footage.View, torch.Tensor] = {}
+
+    def prepare(self, backbone: Backbone, views: Sequence[footage.View]) -> None:
+        self.backbone = backbone
+        if backbone.device.type != "cpu":
+            self.encode([view for view in views if view not in self.encoded])
+
+    def latents(self, views: Sequence[footage.View]) -> torch.Tensor:
+        for view in views:
+            if view not in self.encoded:
+                self.encode([view])
+        return torch.stack([self.encoded[view] for view in views])
+
+    def encode(self, views: Sequence[footage.View]) -> None:
+        if views:
+            scenes = joined([self.drawn[view.clip].scenes(view.frames) for view in views])
+            batches = drawn_in_batches(scenes, self.backbone.device)
+            latents = torch.cat([self.backbone.encode_video(pictures) for pictures in batches], dim=1)
+            self.encoded.update(zip(views, latents.split([len(view.frames) for view in views], dim=1)))
+
+
+def built_in_footage(time_lapses: int = 256) -> DrawnFootage:
+    """Time-lapses, and half as many ordinary clips."""
+    others = range(time_lapses, time_lapses * 3 // 2)
+    return DrawnFootage([*map(time_lapse, range(time_lapses)), *map(ordinary, others)])
 
 
 def example(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .scenes import COLOURS, SIZE, SUBJECTS, Scenes, draw, random_scenes
+from .scenes import COLOURS, SIZE, SUBJECTS, Scenes, draw, drawn_in_batches, random_scenes
 from .shapes import shade
 
 PROGRESS = torch.linspace(0, 1, 41)
@@ -61,8 +61,8 @@ def templates() -> Tensor:
     subject, progress, size = torch.cartesian_prod(torch.arange(float(len(SUBJECTS))), PROGRESS, SIZES).T
     scenes = reference_scenes(len(subject))
     scenes = replace(scenes, subject=subject.long(), progress=progress, size=size, position=torch.zeros_like(size))
-    batches = (draw(scenes[rows]) / 2 + 0.5 for rows in torch.arange(len(scenes)).split(16))
-    return torch.cat([silhouettes(painted(pictures).sum(1)) for pictures in batches])
+    batches = drawn_in_batches(scenes, torch.device("cpu"))
+    return torch.cat([silhouettes(painted(pictures / 2 + 0.5).sum(1)) for pictures in batches])
 
 
 @cache

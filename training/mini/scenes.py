@@ -1,5 +1,6 @@
 """Procedural pictures of a subject in a landscape, whose true progress is known."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,12 +15,14 @@ HORIZON = -0.72  # where subjects stand
 SUBJECTS = tuple(PAINTERS)
 COLOURS = {"red": (0.93, 0.17, 0.17), "yellow": (1.0, 0.80, 0.10), "blue": (0.16, 0.56, 1.0), "pink": (1.0, 0.40, 0.76)}
 
-# Zenith, middle sky, horizon, sun, far hills, near hills, ground. The base sees blends of the first three looks.
-# Dusk is the look of the adapters' footage alone, so that stage S has something to learn.
+# Zenith, middle sky, horizon, sun, far hills, near hills, ground. The base sees blends of all looks but the
+# last. Dusk is the look of the adapters' footage alone, so that stage S has something to learn.
 LOOKS = {
     "noon": ("8fc4dc", "bfe0e8", "eef6ec", "ffffff", "a2c8bc", "74a892", "46785f"),
     "mist": ("a9adb5", "cbced2", "e9e8e4", "f8f8f4", "b0b4b4", "8a9492", "59635f"),
     "night": ("0d1428", "1b2a48", "3e5670", "dfe6ee", "293a54", "1b2a3e", "121c28"),
+    "desert": ("7fa8b4", "d4cdb8", "f8dcb4", "fffaec", "c4a48c", "96786c", "5e4c48"),
+    "lilac": ("4a4478", "8e88b4", "d0c8e0", "f8f4ff", "7c749c", "555078", "34324e"),
     "dusk": ("232a5c", "6f5f96", "fcc49c", "fff6dc", "84648a", "4a4470", "222c48"),
 }
 PALETTES = torch.tensor([[list(bytes.fromhex(colour)) for colour in look] for look in LOOKS.values()]) / 255
@@ -52,14 +55,18 @@ class Scenes:
         return replace(self, position=self.position - travel, view=self.view + 0.6 * travel)
 
 
+def joined(batches: Sequence[Scenes]) -> Scenes:
+    return Scenes(**{name: torch.cat([vars(batch)[name] for batch in batches]) for name in vars(batches[0])})
+
+
 def random_scenes(count: int, generator: torch.Generator, dusk: float = 1.0) -> Scenes:
     """`dusk` is the share of scenes that have the adapters' look."""
 
     def uniform(low: float, high: float) -> Tensor:
         return low + (high - low) * torch.rand(count, generator=generator)
 
-    blend = torch.softmax(2.5 * torch.randn(count, 3, generator=generator) + torch.tensor([1.5, 0, 0]), dim=1)
-    others = torch.einsum("nl,lpc->npc", blend, PALETTES[:3])
+    blend = torch.softmax(3 * torch.randn(count, len(LOOKS) - 1, generator=generator), dim=1)
+    others = torch.einsum("nl,lpc->npc", blend, PALETTES[:-1])
     return Scenes(
         subject=torch.randint(len(SUBJECTS), (count,), generator=generator),
         colour=torch.randint(len(COLOURS), (count,), generator=generator),
@@ -68,7 +75,7 @@ def random_scenes(count: int, generator: torch.Generator, dusk: float = 1.0) -> 
         position=uniform(-0.16, 0.16),
         view=uniform(-1.5, 1.5),
         sun=uniform(0.52, 0.72) * uniform(-1, 1).sign(),
-        palette=torch.where(uniform(0, 1).view(-1, 1, 1) < dusk, PALETTES[3], others),
+        palette=torch.where(uniform(0, 1).view(-1, 1, 1) < dusk, PALETTES[-1], others),
     )
 
 
@@ -104,6 +111,12 @@ def draw(scenes: Scenes, size: int = SIZE) -> Tensor:
         PAINTERS[SUBJECTS[index]](part, colours[some.colour], progress)
         canvas.pixels[rows] = part.pixels
     return canvas.pixels.clamp(0, 1) * 2 - 1
+
+
+def drawn_in_batches(scenes: Scenes, device: torch.device) -> Iterator[Tensor]:
+    batch = 16 if device.type == "cpu" else 1024  # a CPU's cache, or enough to keep a GPU busy
+    for start in range(0, len(scenes), batch):
+        yield draw(scenes[start : start + batch].to(device))
 
 
 def as_bytes(pictures: Tensor) -> Tensor:
