@@ -1,0 +1,214 @@
+"""What Open-Sora-Plan, CogVideoX and Wan share: a T5 encoder, a causal VAE, and a diffusers pipeline to sample."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from transformers import AutoTokenizer, T5EncoderModel
+
+from ..errors import MagicTimeError
+from ..weights.kinds import AdapterKind
+from .base import Backbone, Part, Request
+from .repository import Repository
+
+TRAINING_TIMESTEPS = 1000
+
+
+class VideoTransformer(Backbone):
+    denoiser: Any  # diffusers' and transformers' models are not typed
+    text_encoder: Any
+    vae: Any
+
+    text_tokens: ClassVar[int]
+    text_class: ClassVar[Any] = T5EncoderModel
+    text_name: ClassVar[str] = "t5xxl"  # ComfyUI's name for the encoder
+    renames: ClassVar[dict[str, str]] = {}  # pieces of diffusers' layer names, and ComfyUI's for them
+    frame_step: ClassVar[int] = 4
+    max_frames = 1025
+    size_step = 16
+
+    def __init__(self, repository: Repository, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(device, dtype)
+        self.repository = repository
+        self.checkpointing = False
+
+    def load(self, part: Part) -> nn.Module:
+        read = {"denoiser": self.read_denoiser, "text_encoder": self.read_text_encoder, "vae": self.read_vae}[part]
+        return nn.Module.to(read(), self.device)
+
+    @abstractmethod
+    def read_denoiser(self) -> nn.Module: ...
+
+    @abstractmethod
+    def read_vae(self) -> nn.Module: ...
+
+    def read_text_encoder(self) -> nn.Module:
+        repository, folder = self.text_source("text_encoder")
+        return repository.network(self.text_class, folder, dtype=self.dtype, dropout_rate=0.0)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        repository, folder = self.text_source("tokenizer")
+        return repository.preprocessor(AutoTokenizer, folder)
+
+    def text_source(self, folder: str) -> tuple[Repository, str]:
+        return self.repository, folder
+
+    def transformers(self) -> list[Any]:
+        """The diffusers models inside the denoiser."""
+        return [self.denoiser]
+
+    def save_memory(self) -> None:
+        self.checkpointing = True  # the text encoder may not be loaded yet
+        for transformer in self.transformers():
+            transformer.enable_gradient_checkpointing()
+
+    def check_shape(self, frames: int, width: int, height: int) -> None:
+        step = self.frame_step
+        if not 1 <= frames <= self.max_frames or (frames - 1) % step:
+            raise MagicTimeError(
+                f"{self.name} cannot make {frames} frames. "
+                f"Choose one of 1, {step + 1}, {2 * step + 1} and so on, up to {self.max_frames}."
+            )
+        if min(width, height) < 1 or width % self.size_step or height % self.size_step:
+            raise MagicTimeError(
+                f"{self.name} cannot make {width}x{height}. Width and height must be multiples of {self.size_step}."
+            )
+
+    def layers(self, part: Part) -> dict[str, nn.Module]:
+        if part == "text_encoder":
+            return weighted_layers(self.text_encoder, f"text_encoders.{self.text_name}.transformer.")
+        if part == "vae":
+            return weighted_layers(self.vae, "vae.")
+        found = weighted_layers(self.transformers()[0], "diffusion_model.")
+        return {self.export_name(name): layer for name, layer in found.items()}
+
+    @classmethod
+    def export_name(cls, name: str) -> str:
+        for ours, theirs in cls.renames.items():
+            name = name.replace(ours, theirs)
+        return name
+
+    def targets(self, kind: AdapterKind) -> dict[str, nn.Module]:
+        if kind == "text":
+            return {name: layer for name, layer in self.layers("text_encoder").items() if ".SelfAttention." in name}
+        pattern = re.compile(self.target_pattern(kind))
+        return {name: layer for name, layer in self.layers("denoiser").items() if pattern.search(name)}
+
+    @abstractmethod
+    def target_pattern(self, kind: AdapterKind) -> str:
+        """A regular expression for the exported names of the layers that adapter S or T changes."""
+
+    def encode_text(self, prompts: Sequence[str]) -> Tensor:
+        """Padding comes out as zeros, so it need not pass through the encoder."""
+        tokens = self.tokenize(prompts, padding="longest")
+        states = self.run_text_encoder(tokens.input_ids, tokens.attention_mask) * tokens.attention_mask[..., None]
+        return nn.functional.pad(states, (0, 0, 0, self.text_tokens - states.shape[1]))
+
+    def tokenize(self, prompts: Sequence[str], padding: str) -> Any:
+        texts = [self.cleaned(prompt) for prompt in prompts]
+        tokens = self.tokenizer(texts, padding=padding, max_length=self.text_tokens, truncation=True)
+        return tokens.convert_to_tensors("pt").to(self.device)
+
+    def cleaned(self, prompt: str) -> str:
+        return " ".join(prompt.split())
+
+    def run_text_encoder(self, ids: Tensor, mask: Tensor | None) -> Tensor:
+        # transformers recomputes activations only in training mode. Dropout, its other effect, is zero.
+        if self.checkpointing and not self.text_encoder.training:
+            self.text_encoder.train().gradient_checkpointing_enable({"use_reentrant": False})
+            self.text_encoder.disable_input_require_grads()
+        return self.text_encoder(input_ids=ids, attention_mask=mask).last_hidden_state.to(self.dtype)
+
+    @torch.no_grad()
+    def encode_video(self, pixels: Tensor) -> Tensor:
+        video = rearrange(pixels, "f c h w -> 1 c f h w").to(self.device, self.vae.dtype)
+        latents = self.vae.encode(video).latent_dist.mode()[0].float()
+        mean, deviation = self.latent_statistics()
+        return (latents - mean) / deviation
+
+    @torch.no_grad()
+    def decode_video(self, latents: Tensor) -> np.ndarray:
+        """Latents [channels, frames, height, width] to bytes [frames, height, width, 3]."""
+        mean, deviation = self.latent_statistics()
+        video = self.vae.decode((latents.float() * deviation + mean)[None].to(self.vae.dtype)).sample[0]
+        video = ((video.float().clamp(-1, 1) + 1) * 127.5).round().byte()
+        return rearrange(video, "c f h w -> f h w c").contiguous().cpu().numpy()
+
+    def latent_statistics(self) -> tuple[Tensor | float, Tensor | float]:
+        """The mean and deviation of the VAE's latents."""
+        return 0.0, 1 / self.vae.config.scaling_factor
+
+    @torch.no_grad()
+    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
+        self.check_shape(request.frames, request.width, request.height)
+        self.check_images(request)
+        self.check_prompts(request)
+        prompt, negative = self.encode_text([request.prompt, request.negative]).chunk(2)
+
+        def step_ended(*_: object) -> dict[str, Tensor]:
+            on_step()
+            return {}
+
+        latents = self.sample(
+            request,
+            prompt_embeds=prompt,
+            negative_prompt_embeds=negative,
+            negative_prompt=None,
+            width=request.width,
+            height=request.height,
+            num_inference_steps=request.steps,
+            guidance_scale=request.cfg,
+            generator=torch.Generator().manual_seed(request.seed),
+            callback_on_step_end=step_ended,
+        )
+        return self.decode_video(latents)
+
+    def check_images(self, request: Request) -> None:
+        if request.start_image is not None or request.end_image is not None:
+            raise MagicTimeError(
+                f"{self.repository.name} makes clips from text alone. "
+                "For a start or end image, use an image-to-video model such as wan2.2-i2v-a14b."
+            )
+
+    def check_prompts(self, request: Request) -> None:
+        for text in (request.prompt, request.negative):
+            length = len(self.tokenizer(self.cleaned(text), verbose=False).input_ids)
+            if length > self.text_tokens and not request.official:
+                raise MagicTimeError(
+                    f'The prompt "{text[:40]}..." has {length} tokens, and {self.name} reads {self.text_tokens}. '
+                    "Shorten it, or pass --official to cut it there."
+                )
+
+    @abstractmethod
+    def sample(self, request: Request, **arguments: Any) -> Tensor:
+        """Latents [channels, frames, height, width]. `arguments` are those that every pipeline takes."""
+
+
+def run_pipeline(pipeline: Any, **arguments: Any) -> Tensor:
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline(output_type="latent", **arguments).frames[0]
+
+
+def weighted_layers(network: nn.Module, prefix: str) -> dict[str, nn.Module]:
+    kinds = (nn.Linear, nn.Conv2d, nn.Conv3d)
+    return {prefix + name: layer for name, layer in network.named_modules() if isinstance(layer, kinds)}
+
+
+def split_blocks(count: int, split: float) -> dict[AdapterKind, str]:
+    """Patterns for the blocks of T, which come first, and those of S (the paper's appendix A.4)."""
+    first = round(count * split) if 0 < split < 1 else 0
+    if not 0 < first < count:
+        raise MagicTimeError(f"A split of {split} leaves adapter S or T with none of the model's {count} layers.")
+    temporal, spatial = ("|".join(map(str, blocks)) for blocks in (range(first), range(first, count)))
+    return {"temporal": rf"\.blocks\.({temporal})\.", "spatial": rf"\.blocks\.({spatial})\."}
+
+
+def timesteps_at(level: Tensor) -> Tensor:
+    return (level * TRAINING_TIMESTEPS).long().clamp(max=TRAINING_TIMESTEPS - 1)
