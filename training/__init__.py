@@ -1,0 +1,1 @@
+"""The trainer: the paper's three stages, on any backbone."""

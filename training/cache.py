@@ -1,0 +1,71 @@
+"""Work that is done once and kept on disk, under a name made from everything that it depends on."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from accelerate import PartialState
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load
+from torch import Tensor
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.weights.container import write_weights
+
+T = TypeVar("T")
+
+FORMAT = 1  # part of every name, so entries of another format are never found
+MEMORY_BYTES = 1 << 29
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps([FORMAT, *parts], default=str).encode()).hexdigest()[:32]
+
+
+def stamp(files: Iterable[Path]) -> str:
+    """Changes when a file is replaced, edited, added or removed."""
+    return digest([(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)])
+
+
+def share_out(work: Callable[[Sequence[T]], object], items: Sequence[T]) -> None:
+    """Let each process cache its share. `work` must pass over what is cached already."""
+    state = PartialState()
+    if state.num_processes > 1:
+        work(items[state.process_index :: state.num_processes])
+        state.wait_for_everyone()
+    work(items)  # whatever went to another machine's disk
+
+
+class Cache:
+    """Tensors by key. The first half gigabyte that is read stays in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.held: dict[str, Tensor] = {}
+        self.room = MEMORY_BYTES
+
+    def path(self, key: str) -> Path:
+        return self.folder / f"{key}.safetensors"
+
+    def __contains__(self, key: str) -> bool:
+        try:
+            with safe_open(self.path(key), "pt"):  # which also refuses an entry cut short by a power failure
+                return True
+        except (OSError, SafetensorError):
+            return False
+
+    def __setitem__(self, key: str, tensor: Tensor) -> None:
+        write_weights(self.path(key), {"value": tensor}, {"kind": "cache"})
+
+    def __getitem__(self, key: str) -> Tensor:
+        if key in self.held:
+            return self.held[key]
+        try:
+            tensor = load(self.path(key).read_bytes())["value"]
+        except (FileNotFoundError, SafetensorError) as error:
+            raise MagicTimeError(f"{self.path(key)} was removed or changed during the run. Run again.") from error
+        if tensor.nbytes <= self.room:
+            self.held[key], self.room = tensor, self.room - tensor.nbytes
+        return tensor

@@ -1,0 +1,236 @@
+"""The trainer's settings: a preset, under a YAML file, under the command line."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.files import check_version, read_text
+from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
+
+FORMAT = 1
+MAX_CONFIG_BYTES = 1 << 16
+PRESETS = Path(__file__).parent / "presets"
+LARGE_CARD_BYTES = 22 << 30  # what a "24 GB" card reports, with a margin
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Batch = Annotated[int, Field(ge=1, le=65536)]
+Interval = Annotated[int, Field(ge=0)]  # in steps; 0 is never
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Schedule(Settings):
+    """How the optimiser runs."""
+
+    steps: int = Field(1000, ge=1, le=10**8)
+    learning_rate: float = Field(1e-4, gt=0)
+    warmup: int = Field(0, ge=0)
+    decay: Literal["none", "linear"] = "none"
+    weight_decay: float = Field(0.01, ge=0)
+    max_gradient_norm: float = Field(1.0, gt=0)
+
+
+class Stage(Schedule):
+    batch: Batch = 1  # over all processes
+    micro_batch: Batch = 1  # how many samples one process holds at once; it changes only speed and memory
+    rank: int = Field(32, ge=1, le=1024)
+    caption_dropout: Share = 0.1
+    ordinary_share: Share = 0.2
+    tagged: bool = False
+    untagged_share: Share = 0.0  # of time-lapse samples in a tagged stage: a window, captioned without the tags
+
+
+class SpatialStage(Stage):
+    ordinary_share: Share = 0.0
+    form: Literal["lora", "output"] = "lora"  # "output" is the paper's eq. 8
+
+
+class TextStage(Stage):
+    tagged: bool = True
+    untagged_share: Share = 0.4
+
+
+class Config(Settings):
+    version: int = FORMAT
+    preset: str = ""
+
+    model: str = "sd15"
+    style: str | None = None
+    checkpoint: Path | None = None
+    split: float = Field(0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
+    start_from: str | None = None  # a folder of adapters, `release` or `mini`
+    out: Path = Path("runs/adapters")
+
+    data: Path | None = None
+    caption: str | None = None
+    captions: Literal["caption", "title"] = "caption"
+    frames: int | None = Field(None, ge=2, le=1024)
+    width: int | None = Field(None, ge=8, le=4096)
+    height: int | None = Field(None, ge=8, le=4096)
+    frame_choice: Literal["dynamic", "uniform", "window"] = "dynamic"
+    windows: int = Field(4, ge=1, le=256)
+    keyframes: int = Field(8, ge=2, le=256)
+    held_out: float = Field(0.05, ge=0, le=0.5)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    stages: tuple[AdapterKind, ...] = Field(ADAPTER_KINDS, min_length=1)
+    joint: tuple[AdapterKind, ...] = ()  # these train at once, with the settings of the last of them
+    spatial: SpatialStage = SpatialStage()
+    temporal: Stage = Stage()
+    text: TextStage = TextStage()
+
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    gradient_checkpointing: bool = False
+    eight_bit: bool = False
+    fsdp: bool = False
+    cache: Path | None = None
+
+    checkpoint_every: Interval = 100
+    evaluate_every: Interval = 100
+    preview_every: Interval = 500
+    preview_prompts: tuple[str, ...] = ()
+    tracker: str = "auto"
+
+    @model_validator(mode="after")
+    def joint_is_among_stages(self) -> "Config":
+        if len(set(self.joint)) == 1 or not set(self.joint) <= set(self.stages):
+            raise ValueError("joint must name two or three of the stages")
+        return self
+
+    @field_validator("stages", "joint", mode="before")
+    @classmethod
+    def from_words(cls, value: object) -> object:
+        """`spatial,temporal` serves as a list, and `joint: true` is the paper's pair."""
+        if isinstance(value, bool):
+            return ("spatial", "temporal") if value else ()
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    def groups(self) -> list[tuple[AdapterKind, ...]]:
+        """The adapters that each stage trains, in the paper's order."""
+        joint = tuple(kind for kind in ADAPTER_KINDS if kind in self.joint)
+        return list(dict.fromkeys(joint if kind in joint else (kind,) for kind in ADAPTER_KINDS if kind in self.stages))
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache or self.out / "cache"
+
+    def stage(self, kind: AdapterKind) -> Stage:
+        return getattr(self, kind)
+
+
+class StrictLoader(yaml.SafeLoader):
+    """PyYAML lets the second of two equal keys win in silence, and lets aliases multiply without limit."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases (*name) are not supported")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"{key.value} is given twice (line {key.start_mark.line + 1})")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        return yaml.load(text, StrictLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        hint = " Write Windows paths without double quotes." if "escape" in str(error) else ""
+        raise MagicTimeError(f"{source} is not valid YAML: {' '.join(str(error).split())}.{hint}") from error
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A YAML file's settings. Its paths count from its own folder, so it means the same wherever it is run from."""
+    settings = parse_yaml(read_text(path, MAX_CONFIG_BYTES), path)
+    if not isinstance(settings, dict):
+        raise MagicTimeError(f"{path} holds no settings. Write one on each line, as in `data: clips`.")
+    check_version(path, settings.get("version", FORMAT), FORMAT)
+    for key in "data", "out", "cache", "checkpoint", "model", "start_from":
+        if isinstance(settings.get(key), str):
+            beside = path.parent / Path(settings[key]).expanduser()
+            if key not in ("model", "start_from") or beside.is_dir():  # those two may be names
+                settings[key] = str(beside)
+    return settings
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`temporal.rank=16` and the like, as nested settings."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise MagicTimeError(f"--set {assignment}: write KEY=VALUE, as in --set temporal.rank=16.")
+        value = parse_yaml(text, f"--set {key}")
+        for part in reversed(key.strip().split(".", 1)):
+            value = {part: value}
+        settings = merged(settings, value)
+    return settings
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(under)
+    for key, value in over.items():
+        both_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = {**result[key], **value} if both_nested else value
+    return result
+
+
+def default_preset(model: object) -> str:
+    if model == "mini":
+        return "mini"
+    import torch
+
+    large = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory >= LARGE_CARD_BYTES
+    return "24gb" if large else "8gb"
+
+
+def model_under(adapters: str) -> dict[str, Any]:
+    """Adapters go on training on the model that they were made for. The release's were made on plain SD1.5."""
+    from .model import base_under
+
+    if adapters in ("mini", "release"):
+        return {"model": "mini" if adapters == "mini" else "sd15"}
+    return {key: value for key, value in base_under(adapters).items() if key in ("model", "style", "checkpoint")}
+
+
+def read_preset(name: object) -> dict[str, Any]:
+    names = sorted(path.stem for path in PRESETS.glob("*.yaml"))
+    if name not in names:
+        raise MagicTimeError(f"There is no preset called {name}. Choose one of: {', '.join(names)}.")
+    return {**read_settings(PRESETS / f"{name}.yaml"), "preset": name}
+
+
+def explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f"{key}: {problem['msg']}" if key else problem["msg"]
+    nested = [f"{kind}.{name}" for kind in ADAPTER_KINDS for name in type(Config().stage(kind)).model_fields]
+    known = [*Config.model_fields, *nested]
+    close = [name for name in nested if name.endswith(f".{key}")] or difflib.get_close_matches(key.lower(), known, 1)
+    return f"{key} is not a setting" + (f" (did you mean {' or '.join(close)}?)" if close else "")
+
+
+def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    given = merged(read_settings(path) if path else {}, overrides or {})
+    if isinstance(given.get("start_from"), str) and not given.keys() & {"model", "style", "checkpoint"}:
+        given = model_under(given["start_from"]) | given
+    model = given.get(
+        "model", "release" if given.get("style") else "sd15" if given.get("data") or given.get("checkpoint") else "mini"
+    )
+    preset = read_preset(given.pop("preset", None) or default_preset(model))
+    try:
+        return Config.model_validate(merged({"model": model, **preset}, given))
+    except ValidationError as error:
+        problems = "; ".join(explain(problem) for problem in error.errors()[:5])
+        raise MagicTimeError(f"{f'{path}: ' if path else ''}{problems}.") from error

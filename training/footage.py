@@ -1,0 +1,42 @@
+"""What the trainer needs from its footage, be it video files or pictures drawn on demand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from magictime_core.backbones.base import Backbone
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    caption: str
+    frames: int
+    size: tuple[int, int]  # the width and height that it trains at; clips of one size share batches
+    timelapse: bool = True
+    cuts: tuple[int, ...] = ()
+    title: str = ""
+    frame_captions: Sequence[str] = ()  # one for each frame, where a still has a caption of its own
+    stamp: str = ""  # changes whenever the pictures do
+    times: np.ndarray | None = field(default=None, repr=False, compare=False)  # of each frame, if the rate may vary
+
+
+class View(NamedTuple):
+    """Some frames of a clip, which are encoded together: a keyframe, a window, or the whole clip sampled evenly."""
+
+    clip: int
+    frames: tuple[int, ...]
+
+
+class Footage(Protocol):
+    @property
+    def clips(self) -> Sequence[Clip]: ...
+
+    def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
+        """Encode ahead of training. These are all the views that will be asked for, and the VAE is unloaded next."""
+
+    def latents(self, views: Sequence[View]) -> Tensor:
+        """[views, channels, frames, height, width] on any device, for views of one shape. Called from a thread."""

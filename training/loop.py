@@ -1,0 +1,93 @@
+"""The step loop: any parameters, any loss, any number of processes."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import reduce
+from torch import Tensor, nn
+
+from magictime_core.errors import MagicTimeError
+
+from .checkpoints import restore_checkpoint, save_checkpoint
+from .config import Schedule
+from .progress import Meter, Reading
+
+Losses = Callable[[int], Iterable[Tensor]]  # a step's loss, in parts that add up over all processes
+READ_EVERY = 10  # reading the loss makes the CPU wait for the GPU, so most steps do not
+
+
+def learning_rate(schedule: Schedule, step: int) -> float:
+    rising = min(1.0, (step + 1) / (schedule.warmup + 1))
+    falling = 1 - step / schedule.steps if schedule.decay == "linear" else 1.0
+    return schedule.learning_rate * rising * falling
+
+
+def is_due(step: int, every: int) -> bool:
+    return every > 0 and step % every == 0
+
+
+def sum_over_processes(parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
+    """Add up the gradients and the loss in one message. A layer that this process did not use counts as zero."""
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+    if PartialState().num_processes == 1:
+        return loss
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    total = reduce(torch.cat([*(gradient.flatten() for gradient in gradients), loss[None]]), "sum")
+    for parameter, gradient in zip(parameters, total[:-1].split([parameter.numel() for parameter in parameters])):
+        parameter.grad = gradient.view_as(parameter)
+    return total[-1]
+
+
+def take_step(optimiser: torch.optim.Optimizer, parts: Iterable[Tensor], schedule: Schedule, step: int) -> Tensor:
+    """One update. Returns the loss, or NaN if the gradients were not finite."""
+    (group,) = optimiser.param_groups
+    loss = torch.zeros((), device=group["params"][0].device)
+    for part in parts:
+        part.backward()
+        loss += part.detach()
+    loss = sum_over_processes(group["params"], loss)
+    norm = nn.utils.clip_grad_norm_(group["params"], schedule.max_gradient_norm)
+    group["lr"] = learning_rate(schedule, step)
+    optimiser.step()
+    optimiser.zero_grad()
+    return loss + 0 * norm
+
+
+def fit(
+    name: str,
+    parameters: Mapping[str, nn.Parameter],
+    losses: Losses,
+    schedule: Schedule,
+    checkpoint: Path | None = None,
+    checkpoint_every: int = 0,
+    watch: Callable[[int, Reading | None], None] = lambda step, reading: None,
+) -> None:
+    """Train to the end of the schedule, from `checkpoint` if it exists. `watch` is told of each finished step."""
+    optimiser = torch.optim.AdamW(parameters.values(), weight_decay=schedule.weight_decay, fused=True)
+    first = restore_checkpoint(checkpoint, parameters, optimiser) if checkpoint and checkpoint.exists() else 0
+    meter = Meter(name, first, schedule.steps, next(iter(parameters.values())).device)
+    saved, unread = first, []
+    for step in range(first + 1, schedule.steps + 1):
+        unread.append(take_step(optimiser, losses(step - 1), schedule, step - 1))
+        saving = checkpoint is not None and is_due(step, checkpoint_every)
+        reading = None
+        if saving or step - first <= 3 or step == schedule.steps or is_due(step, READ_EVERY) or meter.is_slow():
+            loss, unread = torch.stack(unread).mean().item(), []
+            if not math.isfinite(loss):
+                kept = f"The state after step {saved} is kept in {checkpoint}. " if saved else ""
+                raise MagicTimeError(
+                    f"Stage {name}: the loss or its gradient stopped being finite by step {step}. {kept}"
+                    "Lower learning_rate, or set precision to float32, and run again."
+                )
+            reading = meter.read(step, loss)
+        if checkpoint and saving:
+            if PartialState().is_main_process:
+                save_checkpoint(checkpoint, parameters, optimiser, step)
+            saved = step
+        with meter.paused():
+            watch(step, reading)

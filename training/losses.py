@@ -1,0 +1,84 @@
+"""From samples to the denoising loss (the paper's eq. 3)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from magictime_core.backbones.base import Backbone
+from magictime_core.model.text import stack_texts
+
+from .cache import Cache, digest, share_out
+from .footage import Footage
+from .prefetch import ahead
+from .progress import counted
+from .samples import Batch
+
+
+class Embeddings:
+    """The output of a frozen text encoder. `encoder` identifies it, and the adapter in it."""
+
+    def __init__(self, cache: Cache, encoder: str) -> None:
+        self.cache, self.encoder = cache, encoder
+
+    def missing(self, captions: Sequence[str]) -> list[str]:
+        return [caption for caption in captions if digest(self.encoder, caption) not in self.cache]
+
+    @torch.no_grad()
+    def prepare(self, backbone: Backbone, captions: Sequence[str]) -> None:
+        def encode(share: Sequence[str]) -> None:
+            missing = self.missing(share)
+            for caption in counted("Encoding captions", missing, len(missing)):  # singly: no neighbour can matter
+                self.cache[digest(self.encoder, caption)] = backbone.encode_text([caption])[0]
+
+        share_out(encode, captions)
+
+    def __getitem__(self, captions: Sequence[str]) -> Tensor:
+        return stack_texts([self.cache[digest(self.encoder, caption)] for caption in captions])
+
+
+class Inputs(NamedTuple):
+    latents: Tensor
+    noise: Tensor
+    levels: Tensor
+    text: Tensor | list[str]
+    weight: float
+
+
+@dataclass(frozen=True)
+class Objective:
+    backbone: Backbone
+    footage: Footage
+    embeddings: Embeddings | None  # None while the text encoder learns
+    temporal: bool
+
+    def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
+        return map(self.loss, ahead(self.load, batches))
+
+    def load(self, batch: Batch) -> Inputs:
+        latents = self.footage.latents([sample.view for sample in batch.samples])
+        noise = np.empty(latents.shape, np.float32)
+        for row, sample in zip(noise, batch.samples):
+            np.random.default_rng(sample.noise_seed).standard_normal(dtype=np.float32, out=row)
+        levels = torch.tensor([sample.level for sample in batch.samples]).clamp(max=1 - 2**-24)
+        captions = [sample.caption for sample in batch.samples]
+        text = captions if self.embeddings is None else self.sent(self.embeddings[captions])
+        return Inputs(self.sent(latents), self.sent(torch.from_numpy(noise)), self.sent(levels), text, batch.weight)
+
+    def sent(self, tensor: Tensor) -> Tensor:
+        """A copy from pinned memory queues behind the GPU's work, where any other would wait for it."""
+        device = self.backbone.device
+        if device.type == "cuda" and tensor.is_cpu:
+            with torch.cuda.device(device):  # a new thread starts on the first GPU
+                return tensor.pin_memory().to(device, non_blocking=True)
+        return tensor.to(device)
+
+    def loss(self, inputs: Inputs) -> Tensor:
+        text = inputs.text if isinstance(inputs.text, Tensor) else self.backbone.encode_text(inputs.text)
+        noisy, timesteps, target = self.backbone.noised(inputs.latents.float(), inputs.noise, inputs.levels)
+        prediction = self.backbone.predict(noisy, timesteps, text, self.temporal)
+        return inputs.weight * F.mse_loss(prediction.float(), target.float())

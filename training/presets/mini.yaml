@@ -1,0 +1,6 @@
+# The bundled small model, on a CPU.
+model: mini
+precision: float32
+spatial: {steps: 300, batch: 32, micro_batch: 256, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}
+temporal: {steps: 1500, batch: 4, micro_batch: 64, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}
+text: {steps: 500, batch: 4, micro_batch: 64, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}

@@ -1,0 +1,139 @@
+"""What each step learns from.
+
+A sample is a function of (seed, stage, step, index) alone. So a resumed run, or a run on any number of processes,
+sees exactly the same data.
+"""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from magictime_core.prompts import with_tags
+from magictime_core.video.choice import STRIDE, Strategy, choose_frames, draw_strategy, even_frames
+
+from .config import Config, Stage
+from .footage import Clip, View
+
+MAX_HELD_OUT = 32
+
+
+def random_for(seed: int, name: str, *numbers: int) -> np.random.Generator:
+    return np.random.default_rng([zlib.crc32(name.encode(errors="replace")), *numbers, seed])
+
+
+@dataclass(frozen=True)
+class Sample:
+    view: View
+    caption: str
+    level: float  # of noise: uniform in [0, 1)
+    noise_seed: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples of one size that go through the model together. The step's loss is Σ weight · mean loss."""
+
+    samples: Sequence[Sample]
+    weight: float
+
+
+def held_out_clips(clips: Sequence[Clip], config: Config) -> set[int]:
+    count = min(MAX_HELD_OUT, int(config.held_out * len(clips)))
+    return set(random_for(config.seed, "held out").permutation(len(clips))[:count].tolist())
+
+
+def clip_views(number: int, clip: Clip, strategy: Strategy, config: Config, frames: int) -> list[View]:
+    """The choices that a strategy has in a clip. They are few and fixed, so that their latents can be cached."""
+    times = np.arange(clip.frames) if clip.times is None else clip.times
+    if frames == 1:
+        return [View(number, (frame,)) for frame in dict.fromkeys(even_frames(times, config.keyframes))]
+    # A time-lapse is sped up already: its window has to be short if it is to show little change.
+    rng, stride = random_for(config.seed, clip.name), 1 if clip.timelapse else STRIDE
+    count = config.windows if strategy == "window" else 1
+    return [View(number, tuple(choose_frames(times, frames, strategy, rng, clip.cuts, stride))) for _ in range(count)]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws one stage's samples from some of the clips. With `frames` at 1, the samples are keyframes."""
+
+    name: str
+    clips: Sequence[Clip]
+    numbers: Sequence[int]
+    config: Config
+    stage: Stage
+    frames: int
+    tags: str
+
+    @cached_property
+    def pools(self) -> tuple[list[int], list[int]]:
+        """Time-lapses and ordinary clips. Where one sort is missing, or not wanted, the other stands in."""
+        timelapses = [number for number in self.numbers if self.clips[number].timelapse]
+        ordinary = [number for number in self.numbers if not self.clips[number].timelapse]
+        return timelapses or ordinary, (ordinary if self.stage.ordinary_share else []) or timelapses or ordinary
+
+    @cached_property
+    def choices(self) -> dict[tuple[int, Strategy], list[View]]:
+        return {
+            (number, strategy): clip_views(number, self.clips[number], strategy, self.config, self.frames)
+            for number in sorted({*self.pools[0], *self.pools[1]})
+            for strategy in self.strategies(self.clips[number])
+        }
+
+    def strategies(self, clip: Clip) -> list[Strategy]:
+        if self.frames == 1:
+            return ["uniform"]
+        if self.config.frame_choice != "dynamic":
+            return [self.config.frame_choice]
+        return ["uniform", "window"] if clip.timelapse else ["window"]
+
+    def views(self) -> list[View]:
+        return list(dict.fromkeys(view for views in self.choices.values() for view in views))
+
+    def captions(self) -> list[str]:
+        """Every caption that a sample can have."""
+        forms = (True, False) if self.stage.untagged_share else (True,)
+        return sorted({"", *(self.caption(view, tagged) for view in self.views() for tagged in forms)})
+
+    def caption(self, view: View, tagged: bool) -> str:
+        clip = self.clips[view.clip]
+        caption = clip.frame_captions[view.frames[0]] if self.frames == 1 and clip.frame_captions else clip.caption
+        caption = clip.title if self.config.captions == "title" else caption
+        return with_tags(caption, self.tags) if tagged and clip.timelapse else caption
+
+    def sample(self, step: int, index: int) -> Sample:
+        rng = random_for(self.config.seed, self.name, step, index)
+        sort, which, contrast, where, drop, level = rng.random(6).tolist()
+        pool = self.pools[sort < self.stage.ordinary_share]
+        number = pool[int(which * len(pool))]
+        clip = self.clips[number]
+        # The tags come to mean "show the whole change" only if the same caption without them does not.
+        untagged = bool(self.tags) and contrast < self.stage.untagged_share
+        strategy = draw_strategy(len(clip.cuts), rng, timelapse=clip.timelapse and not untagged)
+        views = self.choices.get((number, strategy)) or self.choices[number, self.strategies(clip)[0]]
+        view = views[int(where * len(views))]
+        caption = "" if drop < self.stage.caption_dropout else self.caption(view, not untagged)
+        return Sample(view, caption, level, int(rng.integers(2**63)))
+
+    def samples(self, step: int) -> list[Sample]:
+        return [self.sample(step, index) for index in range(self.stage.batch)]
+
+    def test_samples(self, count: int) -> list[Sample]:
+        """Always the same ones, evenly spread over the noise levels, so that losses compare from step to step."""
+        return [replace(self.sample(0, index), level=(index + 0.5) / count) for index in range(count)]
+
+    def batches(self, samples: Sequence[Sample], process: int, processes: int) -> list[Batch]:
+        """One process's share. All get equally many batches, as FSDP needs; a filler weighs nothing."""
+        by_size = defaultdict(list)
+        for sample in samples:
+            by_size[self.clips[sample.view.clip].size].append(sample)
+        most = min(self.stage.micro_batch, math.ceil(len(samples) / processes))
+        parts = [group[start : start + most] for group in by_size.values() for start in range(0, len(group), most)]
+        batches = [Batch(part, len(part) / len(samples)) for part in parts]
+        batches += [Batch(samples[:1], 0.0)] * (-len(batches) % processes)
+        return batches[process::processes]

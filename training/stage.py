@@ -1,0 +1,164 @@
+"""One stage of the recipe: encode, set the network up, learn, and watch it learn."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, islice, tee
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from magictime_core.backbones.base import Backbone, Request
+from magictime_core.errors import MagicTimeError
+from magictime_core.prompts import TAGS, with_tags
+from magictime_core.video.write import write_video
+from magictime_core.weights.adapter import LowRank
+from magictime_core.weights.kinds import AdapterKind
+
+from . import network
+from .cache import Cache, digest, stamp
+from .config import Config
+from .footage import Footage
+from .loop import fit, is_due
+from .losses import Embeddings, Objective
+from .model import Model
+from .progress import Reading, say
+from .record import PREVIEWS
+from .samples import Sampler, held_out_clips
+
+TEST_SAMPLES = 16
+
+
+@dataclass
+class StageRun:
+    kinds: Sequence[AdapterKind]
+    config: Config
+    model: Model
+    footage: Footage
+    adapters: network.Adapters  # what there is so far: frozen, or the starting point of this stage
+    accelerator: Accelerator
+    last: Reading | None = None
+    held_out_losses: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.name, self.stage = "+".join(self.kinds), self.config.stage(self.kinds[-1])
+        self.backbone: Backbone = self.model.backbone
+        self.temporal = list(self.kinds) != ["spatial"]
+        self.frozen = {kind: adapter for kind, adapter in self.adapters.items() if kind not in self.kinds}
+        # Adapters that learned with tags will be used with them, so whatever joins them must see the tags too.
+        inherited = next((adapter.tags for adapter in self.adapters.values() if adapter.tags), "")
+        self.tags = inherited or (TAGS if self.stage.tagged else "")
+
+        clips, held_out = self.footage.clips, held_out_clips(self.footage.clips, self.config)
+        numbers = [number for number in range(len(clips)) if number not in held_out]
+        frames = self.model.frames if self.temporal else 1
+        self.sampler = Sampler(self.name, clips, numbers, self.config, self.stage, frames, self.tags)
+        self.tester = replace(self.sampler, numbers=sorted(held_out))
+
+    @cached_property
+    def objective(self) -> Objective:
+        """Encode the clips, then the captions. Each encoder leaves memory before the next part comes in."""
+        self.footage.prepare(self.backbone, self.sampler.views() + self.tester.views())
+        network.release(self.backbone, "vae")
+        return Objective(self.backbone, self.footage, None if "text" in self.kinds else self.embed(), self.temporal)
+
+    def embed(self) -> Embeddings:
+        adapter = stamp([Path(self.frozen["text"].source)]) if "text" in self.frozen else None
+        embeddings = Embeddings(Cache(self.config.cache_folder / "text"), digest(self.model.identity, adapter))
+        captions = sorted({*self.sampler.captions(), *self.tester.captions()})
+        if embeddings.missing(captions):
+            network.apply_to(self.backbone, "text_encoder", self.frozen)
+        embeddings.prepare(self.backbone, captions)
+        network.release(self.backbone, "text_encoder")
+        return embeddings
+
+    def run(self, checkpoint: Path) -> dict[AdapterKind, dict[str, LowRank]]:
+        objective = self.objective
+        learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
+        if not checkpoint.exists():
+            self.test(0)
+        parameters, every = network.named_parameters(learning), self.config.checkpoint_every
+        fit(
+            self.name,
+            parameters,
+            StepLosses(objective, self.sampler, self.accelerator),
+            self.stage,
+            checkpoint,
+            every,
+            self.watch,
+        )
+        network.release(self.backbone, "denoiser", "text_encoder")
+        return {kind: network.exported(self.backbone, factors, self.frozen) for kind, factors in learning.items()}
+
+    def watch(self, step: int, reading: Reading | None) -> None:
+        if reading:
+            self.last = reading
+            self.accelerator.log({f"{self.name}/{key}": value for key, value in vars(reading).items()}, step)
+        for every, look in (self.config.evaluate_every, self.test), (self.config.preview_every, self.preview):
+            if is_due(step, every) or (every and step == self.stage.steps):
+                look(step)
+
+    @torch.no_grad()
+    def test(self, step: int) -> None:
+        if not self.tester.numbers or not self.config.evaluate_every:
+            return
+        samples, accelerator = self.tester.test_samples(TEST_SAMPLES), self.accelerator
+        batches = self.tester.batches(samples, accelerator.process_index, accelerator.num_processes)
+        loss = accelerator.reduce(torch.stack(list(self.objective.losses(batches))).sum(), "sum").item()
+        self.held_out_losses.append(loss)
+        accelerator.log({f"{self.name}/held_out_loss": loss}, step)
+        say(f"{self.name} {step}/{self.stage.steps}  held-out loss {loss:.4f}")
+
+    def preview(self, step: int) -> None:
+        """The same prompts and seed each time. A sharded model needs every process to take part."""
+        if not (self.accelerator.is_main_process or network.wants_fsdp(self.config)):
+            return
+        defaults, borrowed = self.backbone.defaults, "text" not in self.kinds
+        prompts = self.config.preview_prompts or [self.footage.clips[self.sampler.pools[0][0]].caption]
+        try:
+            if borrowed:
+                network.apply_to(self.backbone, "text_encoder", self.frozen)
+            for number, prompt in enumerate(prompts, 1):
+                request = Request(
+                    with_tags(prompt, self.tags),
+                    defaults.negative,
+                    self.config.seed,
+                    defaults.steps,
+                    defaults.cfg,
+                    self.model.frames,
+                    *self.model.size,
+                )
+                frames = self.backbone.generate(request)
+                if self.accelerator.is_main_process:
+                    path = self.config.out / PREVIEWS / f"{self.name}-{step:06}-{number}.gif"
+                    write_video(path, frames, defaults.fps, {"prompt": request.prompt, "seed": request.seed})
+                    say(f"{self.name} {step}/{self.stage.steps}  preview {path}")
+        except (torch.OutOfMemoryError, MagicTimeError) as error:  # hours of training are worth more than a preview
+            say(f"{self.name} {step}/{self.stage.steps}  no preview: {str(error).splitlines()[0]}")
+        network.release(self.backbone, "vae", *(["text_encoder"] if borrowed else []))
+
+    def result(self) -> dict[str, Any]:
+        measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step
+        facts = {"model": Path(self.config.model).name, "tags": self.tags, "clips": len(self.sampler.numbers)}
+        return {**facts, **measured, "held_out": self.held_out_losses}
+
+
+class StepLosses:
+    """The loss of each step in turn, from one stream of batches that is read ahead across steps."""
+
+    def __init__(self, objective: Objective, sampler: Sampler, accelerator: Accelerator) -> None:
+        self.objective, self.sampler, self.accelerator = objective, sampler, accelerator
+        self.steps: Iterator[Iterator[Tensor]] | None = None
+
+    def __call__(self, step: int) -> Iterator[Tensor]:
+        self.steps = self.steps or self.from_step(step)
+        return next(self.steps)
+
+    def from_step(self, first: int) -> Iterator[Iterator[Tensor]]:
+        share = self.accelerator.process_index, self.accelerator.num_processes
+        plans, coming = tee(self.sampler.batches(self.sampler.samples(step), *share) for step in count(first))
+        losses = self.objective.losses(batch for plan in coming for batch in plan)
+        return (islice(losses, len(plan)) for plan in plans)
