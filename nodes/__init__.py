@@ -2,7 +2,19 @@
 
 from comfy_api.v0_0_2 import ComfyExtension, io
 
-NODES: list[type[io.ComfyNode]] = []
+from .adapter_loader import MagicAdapterLoader
+from .model_loader import MagicModelLoader
+from .sampler import MagicTimeSampler
+from .score import MagicScoreClips
+from .text_encode import MagicTextEncode
+
+NODES: list[type[io.ComfyNode]] = [
+    MagicModelLoader,
+    MagicAdapterLoader,
+    MagicTextEncode,
+    MagicTimeSampler,
+    MagicScoreClips,
+]
 
 
 class MagicTimeExtension(ComfyExtension):

@@ -64,12 +64,14 @@ class Server:
     def log(self):
         return (self.base / "server.log").read_text(encoding="utf-8", errors="replace")
 
-    def request(self, route, document=None):
-        """GET, or POST if there is a document. Returns the parsed answer, if it has one."""
-        body = None if document is None else json.dumps(document).encode()
+    def read(self, route, body=None):
         request = urllib.request.Request(self.url + route, body, {"Content-Type": "application/json"})
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as response:
-            return json.loads(response.read() or "null")
+            return response.read()
+
+    def request(self, route, document=None):
+        """GET, or POST if there is a document. Returns the parsed answer, if it has one."""
+        return json.loads(self.read(route, None if document is None else json.dumps(document).encode()) or "null")
 
     def queue(self, graph):
         return self.request("/prompt", {"prompt": graph})["prompt_id"]

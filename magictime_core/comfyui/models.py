@@ -1,0 +1,122 @@
+"""Our models as ComfyUI's MODEL, CLIP and VAE, and telling what a MODEL is."""
+
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management as memory
+import comfy.sd
+import folder_paths
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.supported_models import SD15
+
+from ..errors import MagicTimeError
+from ..model.card import Architecture, ModelCard
+from ..weights import release
+from ..weights.checkpoint import read_checkpoint
+from ..weights.models import ModelFiles, locate
+from ..weights.recognise import open_as
+from . import folders
+from .schedule import set_schedule
+
+CARD_KEY = "magictime_card"
+TRANSFORMERS = {"wan2.1": "wan", "cogvideox": "cogvideox"}  # the host's names for them, and our adapters'
+
+Loaded = tuple[ModelPatcher, comfy.sd.CLIP, comfy.sd.VAE]
+
+
+def backbone_of(model: ModelPatcher) -> str:
+    config = model.model.model_config
+    backbone = "sd15" if isinstance(config, SD15) else TRANSFORMERS.get(config.unet_config.get("image_model"))
+    if backbone is None:
+        raise MagicTimeError(f"MagicTime works on SD1.5, Wan and CogVideoX. This model is {type(config).__name__}.")
+    return backbone
+
+
+def card_of(model: ModelPatcher) -> ModelCard:
+    """An SD1.5 model from a stock loader has the release's sizes."""
+    return model.get_attachment(CARD_KEY) or ModelCard()
+
+
+def load(name: str) -> Loaded:
+    """`mini`, or one of the release's styles."""
+    if name == folders.MINI:
+        return load_small(locate(name, kinds=()))
+    path = folders.fetch(release.style_checkpoint(name), "checkpoints")
+    open_as(path, "checkpoint")
+    embeddings = folder_paths.get_folder_paths("embeddings")
+    return comfy.sd.load_checkpoint_guess_config(str(path), embedding_directory=embeddings)[:3]
+
+
+def load_small(files: ModelFiles) -> Loaded:
+    """The host's own loader knows only the full sizes, but its networks can be built at any."""
+    card, sizes = files.card, files.card.architecture
+    vae = comfy.sd.VAE(read_checkpoint(files.checkpoint, "vae"), config={"params": vae_config(sizes)})
+    config = SD15(unet_config(sizes))
+    config.unet_config["num_heads"] = sizes.heads
+    config.latent_format.scale_factor = card.latent_scale
+    fit_previews(config.latent_format, vae)
+
+    device = memory.get_torch_device()
+    dtype = memory.unet_dtype(device, supported_dtypes=config.supported_inference_dtypes)
+    config.set_inference_dtype(dtype, memory.unet_manual_cast(dtype, device, config.supported_inference_dtypes))
+    network = config.get_model({})
+    tensors = {name: tensor.to(dtype) for name, tensor in read_checkpoint(files.checkpoint, "denoiser").items()}
+    network.diffusion_model.load_state_dict(tensors)
+    model = ModelPatcher(network, device, memory.unet_offload_device())
+    model.set_attachments(CARD_KEY, card)
+    set_schedule(model, card.objective)
+    return model, small_clip(files.checkpoint, sizes, config), vae
+
+
+def small_clip(checkpoint: Path, sizes: Architecture, config: SD15) -> comfy.sd.CLIP:
+    tensors = {f"clip_l.transformer.{name}": each for name, each in read_checkpoint(checkpoint, "text_encoder").items()}
+    text_config = {
+        "hidden_size": sizes.text_width,
+        "intermediate_size": 4 * sizes.text_width,
+        "num_hidden_layers": sizes.text_layers,
+        "num_attention_heads": sizes.text_heads,
+    }
+    return comfy.sd.CLIP(config.clip_target(), state_dict=tensors, model_options={"clip_l_model_config": text_config})
+
+
+def unet_config(sizes: Architecture) -> dict[str, Any]:
+    depths = [int(level < sizes.attention_levels) for level in range(len(sizes.widths))]
+    return SD15.unet_config | {
+        "image_size": 32,
+        "in_channels": 4,
+        "out_channels": 4,
+        "legacy": False,
+        "use_spatial_transformer": True,
+        "model_channels": sizes.widths[0],
+        "channel_mult": [width // sizes.widths[0] for width in sizes.widths],
+        "num_res_blocks": [sizes.blocks_per_level] * len(sizes.widths),
+        "context_dim": sizes.text_width,
+        "transformer_depth": [depth for depth in depths for _ in range(sizes.blocks_per_level)],
+        "transformer_depth_middle": 1,
+        "transformer_depth_output": [depth for depth in depths for _ in range(sizes.blocks_per_level + 1)],
+    }
+
+
+def vae_config(sizes: Architecture) -> dict[str, Any]:
+    first = sizes.vae_widths[0]
+    fixed = {
+        "double_z": True,
+        "z_channels": 4,
+        "resolution": 256,
+        "in_channels": 3,
+        "out_ch": 3,
+        "attn_resolutions": [],
+    }
+    levels = {"ch_mult": [width // first for width in sizes.vae_widths], "num_res_blocks": sizes.vae_blocks_per_level}
+    return {"embed_dim": 4, "ddconfig": {**fixed, **levels, "ch": first}}
+
+
+def fit_previews(latent_format: Any, vae: comfy.sd.VAE) -> None:
+    """Previews map latents to colours linearly, and the host's map is for SD1.5's VAE."""
+    colours = torch.cartesian_prod(*[torch.tensor([0.2, 0.5, 0.8])] * 3)
+    latents = latent_format.process_in(vae.encode(colours[:, None, None].repeat(1, 16, 16, 1))).mean((2, 3))
+    inputs = torch.cat([latents.cpu().float(), torch.ones(len(colours), 1)], 1)
+    *factors, bias = (inputs.pinverse() @ (2 * colours - 1)).tolist()
+    latent_format.latent_rgb_factors, latent_format.latent_rgb_factors_bias = factors, bias
+    latent_format.taesd_decoder_name = None

@@ -1,0 +1,59 @@
+"""Our VAE decode on ComfyUI's VAE."""
+
+import logging
+
+import comfy.model_management
+import torch
+from comfy.ldm.models.autoencoder import AutoencoderKL
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import VAE
+from torch import Tensor
+
+from .. import sampling
+from ..errors import MagicTimeError
+from ..model import pictures
+from ..model.forward import Forward
+from ..model.tuning import best_ops
+from .layers import HostWeights, alteration
+from .models import card_of
+
+log = logging.getLogger(__name__)
+
+
+def check_vae(vae: VAE, model: ModelPatcher) -> None:
+    """Another model's VAE would decode these latents to noise, and only after the whole run."""
+    vae.throw_exception_if_invalid()
+    network, width = vae.first_stage_model, card_of(model).architecture.vae_widths[0]
+    other_size = type(network) is AutoencoderKL and network.decoder.conv_out.in_channels != width
+    if other_size or vae.latent_channels != 4 or vae.upscale_ratio != 8:
+        raise MagicTimeError("This VAE belongs to another model. Use the one from the node that loads the model.")
+
+
+def decode(vae: VAE, latents: Tensor) -> Tensor:
+    """An IMAGE: [frames, height, width, 3] in 0..1."""
+    network = vae.first_stage_model
+    obstacle = alteration(vae.patcher, network) if type(network) is AutoencoderKL else "the VAE is of another kind"
+    if not obstacle:
+        try:
+            return tuned_decode(vae, latents)
+        except Exception as error:
+            comfy.model_management.raise_non_oom(error)
+            obstacle = "memory ran out"  # the host can decode in tiles
+    log.info("MagicTime: using ComfyUI's VAE decode, not the tuned one, because %s.", obstacle)
+    return sampling.finite(vae.decode(latents), "The VAE")
+
+
+def tuned_decode(vae: VAE, latents: Tensor) -> Tensor:
+    one_frame = vae.memory_used_decode(latents.shape, vae.vae_dtype)
+    comfy.model_management.load_models_gpu([vae.patcher], memory_required=one_frame)
+
+    def decoded_in(dtype: torch.dtype) -> Tensor:
+        forward = Forward(best_ops(vae.device, dtype), HostWeights(vae.device, dtype, keep=True))
+        return pictures.decode(forward, vae.first_stage_model, latents.to(vae.device, dtype))
+
+    frames = decoded_in(vae.vae_dtype)
+    if vae.vae_dtype != torch.float32 and not frames.isfinite().all():
+        log.info("MagicTime: the VAE overflowed in half precision; decoding again in float32.")
+        frames = decoded_in(torch.float32)
+    frames = sampling.finite(frames, "The VAE").to(vae.output_device).to(vae.vae_output_dtype())
+    return vae.process_output(frames)

@@ -1,0 +1,55 @@
+"""Magic Text Encode: both prompts, with the tags that the adapters were trained with."""
+
+from typing import Any, get_args
+
+from comfy_api.v0_0_2 import io
+
+from magictime_core.model.card import Defaults
+from magictime_core.prompts import TAGS, TagChoice
+
+
+class MagicTextEncode(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MagicTextEncode",
+            display_name="Magic Text Encode",
+            category="MagicTime",
+            description="Encodes the prompt and the negative prompt for a time-lapse.",
+            inputs=[
+                io.Clip.Input("clip", tooltip="The text encoder from MagicAdapter Loader."),
+                io.String.Input(
+                    "prompt",
+                    multiline=True,
+                    dynamic_prompts=True,
+                    tooltip="Describe the change from its beginning to its end. Long prompts are read in full.",
+                ),
+                io.String.Input(
+                    "negative_prompt",
+                    default=Defaults.negative,
+                    multiline=True,
+                    dynamic_prompts=True,
+                    tooltip="What to steer away from. It never gets the tags.",
+                ),
+                io.Combo.Input(
+                    "tags",
+                    list(get_args(TagChoice)),
+                    default="auto",
+                    tooltip=f'Puts "{TAGS}" before the prompt. auto does so if the adapters were trained that way.',
+                ),
+                io.Boolean.Input(
+                    "official",
+                    default=False,
+                    tooltip="Read prompts as the authors' code does: brackets are plain text, and long ones are cut.",
+                ),
+            ],
+            outputs=[io.Conditioning.Output(display_name="positive"), io.Conditioning.Output(display_name="negative")],
+        )
+
+    @classmethod
+    def execute(cls, clip: Any, prompt: str, negative_prompt: str, tags: TagChoice, official: bool) -> io.NodeOutput:
+        from magictime_core.comfyui.text import encode, tagged
+
+        return io.NodeOutput(
+            encode(clip, tagged(clip, prompt, tags), official), encode(clip, negative_prompt, official)
+        )
