@@ -3,6 +3,7 @@
 from comfy_api.v0_0_2 import ComfyExtension, io
 
 from .adapter_loader import MagicAdapterLoader
+from .extractor import MagicFrameExtractor
 from .model_loader import MagicModelLoader
 from .sampler import MagicTimeSampler
 from .score import MagicScoreClips
@@ -13,6 +14,7 @@ NODES: list[type[io.ComfyNode]] = [
     MagicAdapterLoader,
     MagicTextEncode,
     MagicTimeSampler,
+    MagicFrameExtractor,
     MagicScoreClips,
 ]
 

@@ -2,8 +2,10 @@
 
 import typer
 
+from .dataset import app as dataset
 from .download import download
 from .evaluate import evaluate
+from .extract import extract
 from .generate import generate
 from .inspect import inspect
 from .output import run
@@ -11,6 +13,8 @@ from .study import study
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(evaluate)
+app.command()(extract)
+app.add_typer(dataset, name="dataset")
 app.add_typer(study, name="study")
 
 

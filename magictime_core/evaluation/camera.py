@@ -10,6 +10,9 @@ import numpy as np
 
 FAINTEST_TEXTURE = 0.01  # of the mean brightness; anything fainter is taken for noise
 MISMATCH = 0.25  # the difference in normalised texture at which a pixel has lost most of its vote
+MAX_TINT = 1.3  # white balance scales a channel by no more; beyond it, the subject has changed colour
+DAMPING = np.array([2e-4, 2e-4, 8e-4, 8e-4], np.float32)  # of pan, tilt, zoom and roll, where little can be followed
+NO_ZOOM = np.array([1, 1, 1e6, 1], np.float32)
 
 
 class Poses(NamedTuple):
@@ -31,7 +34,9 @@ def steady(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Colour pictures as the middle frame's camera would have seen them, and where each one covers that view."""
     grey = pictures.mean(axis=1)
     texture, middle = _texture(grey), len(grey) // 2
-    poses = _refine(texture[middle, None], texture, _chain(_steps(grey, texture), middle), rounds=2)
+    damping = DAMPING if _has_background(grey[middle]) else DAMPING * NO_ZOOM
+    poses = _chain(_steps(grey, texture, damping), middle)
+    poses = _refine(texture[middle, None], texture, poses, damping, rounds=2)
     # A subject that grows or falls can pass for a moving camera. The background settles it, by outvoting the subject.
     moved, covered = _warp(texture, poses)
     if (_votes(moved - texture[middle]) - _votes(texture - texture[middle]))[covered].sum() <= 0:
@@ -49,6 +54,8 @@ def match_exposure(pictures: np.ndarray, covered: np.ndarray) -> np.ndarray:
         weights = weights / (weights.sum(axis=1, keepdims=True) + 1e-9)
         (mean, spread), (target_mean, target_spread) = _moments(samples, weights), _moments(target, weights)
         gain = target_spread / spread
+        overall = target_spread.sum(axis=1, keepdims=True) / spread.sum(axis=1, keepdims=True)
+        gain = gain.clip(overall / MAX_TINT, overall * MAX_TINT)
         offset = target_mean - gain * mean
         errors = np.square(gain * samples + offset - target).sum(axis=1)[..., None]
         typical = np.sort(errors, axis=1)[:, errors.shape[1] // 2, None]
@@ -77,18 +84,33 @@ def _texture(grey: np.ndarray) -> np.ndarray:
     return detail / (rows @ np.abs(detail) @ columns.T + floor)
 
 
+def _has_background(grey: np.ndarray) -> bool:
+    """Whether there is detail around the border. Without any, a zoom and a growing subject look the same."""
+    borders = grey[0], grey[-1], grey[:, 0], grey[:, -1]
+    bends = np.concatenate([np.diff(border[::2], n=2) for border in borders])
+    return bool((np.abs(bends) > FAINTEST_TEXTURE / 2).mean() > 0.2)
+
+
 def _votes(errors: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.square(errors / MISMATCH))
 
 
-def _steps(grey: np.ndarray, texture: np.ndarray) -> Poses:
+def _steps(grey: np.ndarray, texture: np.ndarray, damping: np.ndarray) -> Poses:
     """The camera's move from each frame to the next, found coarse to fine."""
-    poses = Poses(np.ones(len(grey) - 1, np.complex64), np.zeros(len(grey) - 1, np.complex64))
-    half = halve(grey)
-    for level in _texture(halve(half)), _texture(half):
-        poses = _refine(level[:-1], level[1:], poses, rounds=3)
-        poses = Poses(poses.scale, 2 * poses.shift)
-    return _refine(texture[:-1], texture[1:], poses, rounds=2)
+    coarse = _texture(halve(grey))
+    poses = Poses(np.ones(len(grey) - 1, np.complex64), _whole_shifts(coarse))
+    poses = _refine(coarse[:-1], coarse[1:], poses, damping, rounds=3)
+    return _refine(texture[:-1], texture[1:], Poses(poses.scale, 2 * poses.shift), damping, rounds=2)
+
+
+def _whole_shifts(texture: np.ndarray) -> np.ndarray:
+    """The shift in whole pixels at which each frame correlates best with the next. It catches fast pans."""
+    height, width = (size * 3 // 2 for size in texture.shape[1:])
+    spectra = np.fft.rfft2(texture, (height, width))
+    correlation = np.fft.irfft2(spectra[1:] * spectra[:-1].conj(), (height, width)).reshape(len(texture) - 1, -1)
+    shifts = (np.fft.fftfreq(width, 1 / width) + 1j * np.fft.fftfreq(height, 1 / height)[:, None]).astype(np.complex64)
+    beyond_chance = correlation.max(axis=1) > 0.4 * np.square(texture[1:]).sum(axis=(1, 2))
+    return shifts.ravel()[correlation.argmax(axis=1)] * beyond_chance
 
 
 def _chain(steps: Poses, origin: int) -> Poses:
@@ -101,7 +123,7 @@ def _grid(height: int, width: int) -> np.ndarray:
     return (np.arange(width) - (width - 1) / 2 + 1j * (np.arange(height)[:, None] - (height - 1) / 2)).astype("c8")
 
 
-def _refine(fixed: np.ndarray, moving: np.ndarray, poses: Poses, rounds: int) -> Poses:
+def _refine(fixed: np.ndarray, moving: np.ndarray, poses: Poses, damping: np.ndarray, rounds: int) -> Poses:
     """Inverse-compositional Lucas-Kanade (Baker and Matthews 2004), reweighted so that what changed has no say."""
     count, height, width = moving.shape
     radius = max(height, width) / 2
@@ -109,13 +131,13 @@ def _refine(fixed: np.ndarray, moving: np.ndarray, poses: Poses, rounds: int) ->
     down, across = np.gradient(fixed, axis=(1, 2))
     slopes = [across, down, across * grid.real + down * grid.imag, down * grid.real - across * grid.imag]
     jacobian = np.stack(slopes, axis=1).reshape(len(fixed), 4, -1)
-    damping = np.diag(np.float32([1, 1, 4, 4])) * 2e-4 * height * width  # holds still where there is nothing to follow
     for _ in range(rounds):
         moved, covered = _warp(moving, poses)
         errors = moved - fixed
         weighted = jacobian * (covered * _votes(errors)).reshape(count, 1, -1)
         step = np.linalg.solve(
-            weighted @ jacobian.transpose(0, 2, 1) + damping, weighted @ errors.reshape(count, -1, 1)
+            weighted @ jacobian.transpose(0, 2, 1) + np.diag(damping * height * width),
+            weighted @ errors.reshape(count, -1, 1),
         )
         shift, growth = np.ascontiguousarray(step[..., 0].clip(-1, 1)).view(np.complex64).T
         scale = poses.scale / (1 + growth / radius)

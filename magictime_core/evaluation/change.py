@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import MagicTimeError
+from ..video.choice import even_frames
 from .camera import blur, halve, match_exposure, steady
 
 FRAMES = 16  # longer clips are sampled evenly, so that length and frame rate do not matter
@@ -29,25 +30,28 @@ def measure(frames: np.ndarray) -> Change:
         raise ValueError(f"Expected bytes shaped [frames, height, width, 3], not {frames.dtype} {frames.shape}.")
     if len(frames) < 2:
         raise MagicTimeError(f"A clip needs at least 2 frames to change; this one has {len(frames)}.")
-    chosen = np.linspace(0, len(frames) - 1, min(FRAMES, len(frames))).round().astype(int)
-    pictures = blur(np.stack([_shrink(frames[index]) for index in chosen]))
+    pictures = blur(np.stack([_shrink(frames[index]) for index in chosen_frames(len(frames))]))
     return Change(_amplitude(pictures), _coherence(pictures))
 
 
 def best(changes: Sequence[Change]) -> int:
-    """The index of the clip with the most steady change. A cut has a large amplitude, so amplitude alone won't do."""
-    return max(range(len(changes)), key=lambda index: changes[index].amplitude * changes[index].coherence)
+    """The index of the clip that transforms best. Coherence counts twice, because a cut has a huge amplitude."""
+    return max(range(len(changes)), key=lambda index: changes[index].amplitude * changes[index].coherence ** 2)
 
 
-def thumbnail_size(height: int, width: int) -> tuple[int, int]:
-    """The height and width at which a clip is measured: multiples of four, so that they can be halved twice."""
+def chosen_frames(length: int) -> list[int]:
+    return even_frames(np.arange(length), min(FRAMES, length))
+
+
+def _thumbnail_size(height: int, width: int) -> tuple[int, int]:
+    """The height and width at which a clip is measured: multiples of four, so that they can be halved."""
     aspect = np.clip(width / height, 1 / 4, 4) ** 0.5
     return 4 * round(SIDE / aspect / 4), 4 * round(SIDE * aspect / 4)
 
 
 def _shrink(frame: np.ndarray) -> np.ndarray:
     """[3, height, width] from 0 to 1. Each pixel averages at least 4 x 4 of a large frame's, which is enough."""
-    height, width = thumbnail_size(*frame.shape[:2])
+    height, width = _thumbnail_size(*frame.shape[:2])
     stride = max(1, min(frame.shape[0] // height, frame.shape[1] // width) // 4)
     planes = frame[::stride, ::stride].transpose(2, 0, 1).astype(np.float32, order="C")
     return _averages(planes.shape[1], height) @ planes @ _averages(planes.shape[2], width).T / 255
@@ -84,11 +88,13 @@ def _without_blips(history: np.ndarray) -> np.ndarray:
 
 
 def _coherence(pictures: np.ndarray) -> float:
-    """One less the largest step between neighbouring frames, over the largest distance between any two frames."""
+    """One less the largest step's share of the whole change, by squared distance between normalised frames."""
     coarse = halve(pictures).reshape(len(pictures), 3, -1)
     coarse = coarse - coarse.mean(axis=2, keepdims=True)
     points = coarse.reshape(len(pictures), -1).astype(np.float64)
     points /= np.sqrt(np.square(points).sum(axis=1, keepdims=True) + 1e-4 * points.shape[1])
     products = points @ points.T
     distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
-    return float(np.clip(1 - distances.diagonal(1).max() / max(distances.max(), STILLNESS), 0, 1))
+    steps = distances.diagonal(1)
+    whole = min(distances.max(), steps.sum())  # a shuffle's steps rival the first, and a cut is most of the second
+    return float(np.clip(1 - steps.max() / max(whole, STILLNESS), 0, 1))

@@ -1,0 +1,94 @@
+"""`magictime evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import MagicTimeError
+from ..files import require_free
+from ..prompt_lists import read_prompts
+from .generate import destinations, option, parse_size
+from .output import print_json, results
+from .reports import print_table, track
+
+MAX_LISTED = 50  # clips in a printed table; --json has them all
+METRICS, GENERATING = "The paper's metrics", "Generating the clips"
+
+
+def evaluate(
+    videos: Annotated[list[Path] | None, typer.Argument(help="Clips, a folder, or several folders to compare.")] = None,
+    reference: Annotated[Path | None, typer.Option(help="A folder of real clips. Adds FID and FVD.")] = None,
+    prompts: Annotated[Path | None, typer.Option(help="A .txt, .csv or .json file of prompts. Adds CLIPSIM.")] = None,
+    page: Annotated[Path | None, typer.Option(help="Write an .html page with the clips side by side.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the page and generated clips.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    metrics: Annotated[str | None, option(METRICS, "Only these, such as fid,fvd,clipsim; or none.")] = None,
+    image_network: Annotated[str | None, option(METRICS, "A transformers model in place of FID's Inception.")] = None,
+    video_network: Annotated[Path | None, option(METRICS, "An I3D state dict in place of FVD's.")] = None,
+    text_network: Annotated[str | None, option(METRICS, "A CLIP model in place of CLIPSIM's ViT-B/32.")] = None,
+    cache: Annotated[Path | None, option(METRICS, "Where features are kept. Default: in torch's cache.")] = None,
+    device: Annotated[str | None, option(METRICS, "Such as cpu or cuda:1. Default: the fastest.")] = None,
+    out: Annotated[Path | None, option(GENERATING, "Generate --prompts here, with and without adapters.")] = None,
+    model: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
+    style: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
+    checkpoint: Annotated[Path | None, option(GENERATING, "As for generate.")] = None,
+    adapters: Annotated[Path | None, option(GENERATING, "The adapters to test. Default: the model's own.")] = None,
+    runs: Annotated[int, option(GENERATING, "Clips for each prompt. Default: 3.", min=1, max=99)] = 3,
+    seed: Annotated[int, option(GENERATING, "The first clip's seed. Default: 0.", min=0)] = 0,
+    steps: Annotated[int | None, option(GENERATING, "As for generate.")] = None,
+    cfg: Annotated[float | None, option(GENERATING, "As for generate.")] = None,
+    frames: Annotated[int | None, option(GENERATING, "As for generate.", min=2)] = None,
+    size: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
+    resume: Annotated[bool, option(GENERATING, "Keep the clips of an interrupted run.", "--resume")] = False,
+) -> None:
+    """Measure how much and how steadily clips transform, and the paper's FID, FVD and CLIPSIM."""
+    from ..evaluation import comparison
+    from ..evaluation.plan import plan_metrics
+    from ..evaluation.scores import score_changes
+    from ..evaluation.sets import find_sets
+
+    if bool(videos) == bool(out) or (out and not prompts):
+        raise MagicTimeError("Name the clips to score, or give --prompts and --out to generate them.")
+    if videos and any([model, style, checkpoint, adapters, steps, cfg, frames, size, resume]):
+        raise MagicTimeError("A model and its settings are for generating: give --prompts and --out, and no clips.")
+    if page:
+        check_page(page, overwrite)
+    plan = plan_metrics(metrics, bool(reference), bool(prompts), image_network, video_network, text_network)
+    real = find_sets([reference])[0] if reference else None
+    if out:
+        from ..evaluation.runs import generate_pairs
+        from ..generation import ModelChoice
+
+        texts = [replace(job, name=path.stem) for path, job in destinations(None, prompts, out, "mp4").items()]
+        choice = ModelChoice(model, style, checkpoint, adapters=adapters, device=device)
+        width, height = parse_size(size) if size else (None, None)
+        shape = {"steps": steps, "cfg": cfg, "frames": frames, "width": width, "height": height}
+        sets = generate_pairs(
+            texts, out, choice, track, runs=runs, seed=seed, overwrite=overwrite, resume=resume, **shape
+        )
+    else:
+        texts, sets = read_prompts(prompts) if prompts else [], find_sets(videos or [])
+
+    report = score_changes(sets, real, track)
+    if plan:
+        from ..evaluation.metrics import add_metrics
+
+        add_metrics(report, plan, texts, device, cache, track)
+    if page:
+        comparison.write_comparison(page, report, texts)
+    if as_json:
+        print_json(report.document())
+        return
+    if len(sets) == 1 and 1 < len(report.sets[0].clips) <= MAX_LISTED:
+        print_table(comparison.clip_table(report.sets[0]))
+    print_table(comparison.summary_table(report))
+    for note in comparison.notes(report):
+        results.print(note)
+
+
+def check_page(page: Path, overwrite: bool) -> None:
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise MagicTimeError(f"Cannot write {page}: the page is an .html file.")
+    require_free(page, overwrite)

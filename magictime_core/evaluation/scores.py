@@ -1,0 +1,116 @@
+"""Scoring sets of clips for amplitude and coherence, and the report to which the paper's metrics are added."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import MagicTimeError
+from ..video.clips import Clip
+from .change import FRAMES, SIDE, Change, measure
+from .intervals import RESAMPLES, Estimate, bootstrap
+from .sets import ClipSet, sample_frames, subject
+
+FORMAT_VERSION = 1
+MAX_THREADS = 8
+MEAN_INTERVAL = f"95% percentile bootstrap, {RESAMPLES} resamples of clips; the runs of one prompt are one sample"
+
+Track = Callable[[Sequence[Any], str], Iterable[Any]]  # yields the items, showing progress under a label
+
+
+@dataclass
+class Scored:
+    """`clips` holds only those that could be read."""
+
+    name: str
+    clips: dict[str, Clip]
+    unreadable: dict[str, str]  # path -> reason
+    values: dict[str, dict[str, float]] = field(default_factory=dict)  # by metric, then clip
+    scores: dict[str, Estimate] = field(default_factory=dict)
+    differences: dict[str, Estimate] = field(default_factory=dict)  # from the first set, paired by clip name
+
+
+@dataclass
+class Report:
+    sets: list[Scored]
+    reference: Scored | None = None
+    protocol: dict[str, dict[str, Any]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def add(self, metric: str, values: Sequence[dict[str, float]], protocol: dict[str, Any]) -> None:
+        """Record a metric that has a value for each clip, given those values for each set."""
+        self.protocol[metric] = protocol | {"interval": MEAN_INTERVAL}
+        for scored, own in zip(self.sets, values):
+            scored.values[metric], scored.scores[metric] = own, _mean(own)
+            paired = {name: value - values[0][name] for name, value in own.items() if name in values[0]}
+            if paired and own is not values[0]:
+                scored.differences[metric] = _mean(paired)
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "sets": [_document(scored) for scored in self.sets],
+            "reference": self.reference and _document(self.reference),
+            "protocol": self.protocol,
+            "skipped": self.skipped,
+        }
+
+
+def score_changes(sets: Sequence[ClipSet], reference: ClipSet | None, track: Track) -> Report:
+    report = Report([_score(clips, track) for clips in sets], reference and _score(reference, track))
+    protocol = {"frames": f"up to {FRAMES}, evenly spaced over the whole clip", "size": f"about {SIDE}x{SIDE}"}
+    for metric in Change._fields:
+        report.add(metric, [scored.values[metric] for scored in report.sets], protocol)
+    return report
+
+
+def _score(clips: ClipSet, track: Track) -> Scored:
+    scored = Scored(clips.name, {}, {}, {metric: {} for metric in Change._fields})
+    threads = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
+    try:
+        results = threads.map(_measure, clips.clips.values())
+        for (name, clip), result in zip(track(list(clips.clips.items()), f"Measuring {clips.name}"), results):
+            if isinstance(result, str):
+                scored.unreadable[str(clip.path)] = result
+                continue
+            scored.clips[name] = clip
+            for metric, value in result._asdict().items():
+                scored.values[metric][name] = value
+    finally:
+        threads.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every clip
+    if not scored.clips:
+        first, others = next(iter(scored.unreadable.values())), len(scored.unreadable) - 1
+        raise MagicTimeError(first + (f" Nor can any other clip in {clips.name} be read." if others else ""))
+    return scored
+
+
+def _measure(clip: Clip) -> Change | str:
+    """The clip's scores, or why it has none."""
+    try:
+        return measure(sample_frames(clip, longest=4 * SIDE))
+    except (MagicTimeError, OSError) as error:
+        return str(error)
+
+
+def _mean(values: Mapping[str, float]) -> Estimate:
+    runs = defaultdict(list)
+    for name, value in values.items():
+        runs[subject(name)].append(value)
+    return bootstrap([float(np.mean(each)) for each in runs.values()])
+
+
+def _document(scored: Scored) -> dict[str, Any]:
+    return {
+        "name": scored.name,
+        "scores": {metric: estimate._asdict() for metric, estimate in scored.scores.items()},
+        "differences": {metric: estimate._asdict() for metric, estimate in scored.differences.items()},
+        "clips": [
+            {"name": name, "path": str(clip.path)} | {metric: values[name] for metric, values in scored.values.items()}
+            for name, clip in scored.clips.items()
+        ],
+        "unreadable": [{"path": path, "reason": reason} for path, reason in scored.unreadable.items()],
+    }

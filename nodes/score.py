@@ -1,0 +1,65 @@
+"""Scores clips for amplitude and coherence, and passes on the one that transforms best."""
+
+import torch
+from comfy_api.v0_0_2 import io, ui
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.evaluation.change import Change, best, chosen_frames, measure
+
+
+class MagicScoreClips(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        clip = io.Image.Input("clip", tooltip="A clip's frames, a list of clips, or several clips in one batch.")
+        return io.Schema(
+            node_id="MagicScoreClips",
+            display_name="Magic Score Clips",
+            category="MagicTime",
+            description="Measures how much and how steadily each clip's subject changes, and picks the best clip.",
+            is_input_list=True,
+            is_output_node=True,
+            inputs=[
+                io.Autogrow.Input(
+                    "clips",
+                    io.Autogrow.TemplatePrefix(clip, prefix="clip", min=1, max=32),
+                    tooltip="The clips to compare. Another input appears as each one is connected.",
+                ),
+                io.Int.Input(
+                    "frames_per_clip",
+                    default=0,
+                    min=0,
+                    max=100_000,
+                    tooltip="Splits a batch that holds several clips into clips of this length. 0 keeps each whole.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output("best", tooltip="The clip with the highest amplitude × coherence², unchanged."),
+                io.Float.Output("amplitude", tooltip="The share of its picture that really changed, from 0 to 1."),
+                io.Float.Output("coherence", tooltip="How steady that change is, from 0 to 1."),
+                io.Int.Output("index", tooltip="Which clip it is, counting from 0."),
+                io.String.Output("report", tooltip="Both scores for every clip."),
+            ],
+        )
+
+    @classmethod
+    def execute(cls, clips: dict[str, list[torch.Tensor]], frames_per_clip: list[int]) -> io.NodeOutput:
+        batches = [batch for connected in clips.values() for batch in connected]
+        candidates = [clip for batch in batches for clip in _split(batch, frames_per_clip[0])]
+        changes = [_measure(clip) for clip in candidates]
+        winner = best(changes)
+        report = "\n".join(
+            f"clip {index}: amplitude {amplitude:.3f}, coherence {coherence:.3f}" + " (best)" * (index == winner)
+            for index, (amplitude, coherence) in enumerate(changes)
+        )
+        return io.NodeOutput(candidates[winner], *changes[winner], winner, report, ui=ui.PreviewText(report))
+
+
+def _split(batch: torch.Tensor, length: int) -> tuple[torch.Tensor, ...]:
+    if length and len(batch) % length:
+        raise MagicTimeError(f"{len(batch)} frames do not split into clips of {length}. Correct frames_per_clip.")
+    return batch.split(length or len(batch))
+
+
+def _measure(clip: torch.Tensor) -> Change:
+    colours = clip[chosen_frames(len(clip)), :, :, :3].expand(-1, -1, -1, 3)
+    return measure(colours.mul(255).round_().clamp_(0, 255).byte().cpu().numpy())

@@ -1,0 +1,172 @@
+"""The participants here are scripts. Their answers test the arithmetic, and are no study."""
+
+import json
+import re
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.evaluation.change import measure
+from magictime_core.evaluation.sets import sample_frames
+from magictime_core.evaluation.study import CRITERIA, Key, read_document
+from magictime_core.evaluation.tally import count_answers
+from magictime_core.video.clips import Clip
+from magictime_core.video.read import probe
+from tests.evaluation.clips import write_methods
+from tests.harness.comfyui import ROOT
+
+MARKUP = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }} é"
+STORED = ROOT / "tests/fixtures/formats/study-1"
+
+
+@pytest.fixture(scope="module")
+def methods(tmp_path_factory):
+    return write_methods(tmp_path_factory.mktemp("methods"), ["rose", "ice", "tower"])
+
+
+@pytest.fixture(scope="module")
+def studies(methods, magictime, tmp_path_factory):
+    root = tmp_path_factory.mktemp("étude 研究")
+    (root / "prompts.json").write_text(json.dumps([{"name": "rose", "prompt": MARKUP}]))
+    for form in "pick", "rate":
+        magictime("study", "make", *methods, "--out", root / form, "--form", form, "--prompts", root / "prompts.json")
+    return root
+
+
+def key_of(folder):
+    return read_document(folder / "key.json", Key, "a key")
+
+
+def picks(key, participant, method):
+    answers = {f"{criterion}/{q.id}": q.clips[method] for criterion in CRITERIA for q in key.questions}
+    return {"version": 1, "study": key.id, "participant": participant, "answers": answers}
+
+
+def shown(page):
+    return [re.search(r"(\w+)\.mp4", video.get_attribute("src"))[1] for video in page.locator("video").all()]
+
+
+def test_nothing_that_participants_get_names_a_method(studies):
+    folder = studies / "pick"
+    for path in filter(lambda path: path.is_file(), (folder / "page").rglob("*")):
+        assert not re.search(rb"plain|magic(?!time_format)", path.name.encode() + path.read_bytes(), re.IGNORECASE)
+    key = key_of(folder)
+    for question in key.questions:
+        plain, magic = (Clip(folder / "page/clips" / f"{clip}.mp4") for clip in question.clips)
+        assert probe(plain).width == probe(magic).width
+        assert measure(sample_frames(plain, 128)).amplitude < 0.05 < measure(sample_frames(magic, 128)).amplitude
+    assert key.methods == ["plain", "magic"]
+
+
+@pytest.mark.parametrize("form", ["pick", "rate"])
+def test_a_participant_answers_in_chromium_and_is_counted(studies, page, magictime, form):
+    folder, prompts = studies / form, set()
+    key = key_of(folder)
+    favourites = {question.clips[1] for question in key.questions}
+    page.goto((folder / "page/index.html").as_uri())
+    page.click("#next")
+    assert page.inner_text("#progress") == "1 of 3", "an unanswered question cannot be passed"
+    for _ in key.questions:
+        page.wait_for_function("[...document.querySelectorAll('video')].every(video => video.currentTime > 0)")
+        prompts.add(page.inner_text("#prompt"))
+        clips = shown(page)
+        for criterion in page.locator("fieldset").all():
+            for position, clip in enumerate(clips):
+                if form == "rate":
+                    criterion.locator("div").nth(position).get_by_label("5" if clip in favourites else "2").check()
+                elif clip in favourites:
+                    criterion.get_by_label("AB"[position]).check()
+        page.reload()
+        assert shown(page) == clips
+        page.click("#next")
+    for name in "first.json", "again.json":
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(folder / "answers" / name)
+
+    assert prompts == {MARKUP, "a ice", "a tower"} and page.title() != "run"
+    counted = json.loads(magictime("study", "tally", folder, "--json").stdout)
+    assert counted["participants"] == 1 and "duplicate" in counted["set_aside"][0]["reason"]
+    expected = {"plain": 0, "magic": 1} if form == "pick" else {"plain": 2, "magic": 5}
+    found = {name: {k: v["value"] for k, v in row.items()} for name, row in counted["results"].items()}
+    assert found == dict.fromkeys(CRITERIA, expected)
+
+
+def test_each_participant_gets_an_order_of_their_own(studies, page):
+    page.goto((studies / "pick/page/index.html").as_uri())
+    firsts = set()
+    for _ in range(150):  # one of the six clips is missed by chance once in 10^11 runs
+        firsts.add(shown(page)[0])
+        if len(firsts) == 6:
+            break
+        page.evaluate("localStorage.clear()")
+        page.reload()
+    assert len(firsts) == 6
+
+
+def test_the_tally_sets_bad_files_aside_and_plots_the_rest(studies, magictime, tmp_path):
+    key = key_of(studies / "pick")
+    files = {f"{number}.json": picks(key, f"p{number}", int(number < 15)) for number in range(20)}
+    files["twice.json"] = picks(key, "p0", 0)
+    files["0-unfinished.json"] = picks(key, "p1", 0) | {"answers": {}}
+    files["elsewhere.json"] = picks(key, "q", 0) | {"study": "other"}
+    files["edited.json"] = picks(key, "r", 0) | {"answers": dict.fromkeys(picks(key, "r", 0)["answers"], "x")}
+    files["future.json"] = picks(key, "s", 0) | {"version": 2}
+    for name, document in files.items():
+        (tmp_path / name).write_text(json.dumps(document), encoding="utf-8-sig")
+    (tmp_path / "letter.doc").write_bytes(b"\xd0\xcf\x11\xe0")
+
+    plot = studies / "plot.svg"
+    printed = magictime("study", "tally", studies / "pick", "--answers", tmp_path, "--plot", plot).stdout
+    assert "Participants: 20." in printed and printed.count("Set aside") == 6
+    for reason in "duplicate", "incomplete", "another study", "does not offer", "format version 2", "not UTF-8":
+        assert reason in printed
+    share = re.search(r"75% \[(\d+)%, (\d+)%\]", printed)
+    assert 50 <= int(share[1]) <= 60 and 90 <= int(share[2]) <= 95
+    assert list(ElementTree.parse(plot).getroot().itertext()).count(share[0]) == len(CRITERIA)
+
+
+def test_a_study_that_nobody_took_has_no_result(studies, magictime, tmp_path):
+    assert "no answers" in magictime("study", "tally", studies / "pick", "--answers", tmp_path, ok=False).stderr
+
+
+def test_a_key_is_never_overwritten(studies, methods, magictime):
+    before = key_of(studies / "pick")
+    assert "already exists" in magictime("study", "make", *methods, "--out", studies / "pick", ok=False).stderr
+    assert key_of(studies / "pick") == before
+
+
+def test_a_broken_clip_leaves_no_half_made_study(methods, magictime, tmp_path):
+    broken = shutil.copytree(methods[0], tmp_path / "broken")
+    (broken / "ice.mp4").write_bytes(b"")
+    assert "ice.mp4" in magictime("study", "make", methods[1], broken, "--out", tmp_path / "out", ok=False).stderr
+    assert list(tmp_path.iterdir()) == [broken]
+
+
+def test_the_first_stored_format_still_opens():
+    counted = count_answers(key_of(STORED), [STORED / "scripted-answers.json"])
+    assert [row["adapters"].value for row in counted.results.values()] == [0, 0, 1, 1]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(["version", "study", "participant", "answers", "visual quality/q"]), JSON)
+def test_any_damage_to_a_file_of_answers_is_counted_or_explained(tmp_path_factory, field, value):
+    document = json.loads((STORED / "scripted-answers.json").read_text())
+    (document if field in document else document["answers"])[field] = value
+    path = tmp_path_factory.getbasetemp() / "damaged.json"
+    path.write_text(json.dumps(document))
+    try:
+        assert count_answers(key_of(STORED), [path]).participants == 1
+    except MagicTimeError as error:
+        assert "damaged.json" in str(error)
