@@ -1,10 +1,9 @@
 """A picture of why the extractor chose its frames."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .choice import even_frames
 from .extract import Extraction
 from .pictures import fit_frame
 
@@ -15,7 +14,7 @@ PAPER, INK, GRID = "#1e1f24", "#e8e8ea", "#3c3e46"
 SCORE, THRESHOLD, CUT, FADE, CHOSEN = "#7f9cc4", "#e0b84c", "#ff6b5e", "#7a4248", "#5fd38d"
 
 
-def draw_chart(extraction: Extraction, frames: np.ndarray | Sequence[np.ndarray], threshold: float) -> np.ndarray:
+def draw_chart(extraction: Extraction, frames: np.ndarray, threshold: float) -> np.ndarray:
     """Scores, cuts and chosen frames along the clip, above thumbnails of the chosen `frames`."""
     image = Image.new("RGB", (WIDTH, HEIGHT), PAPER)
     draw = ImageDraw.Draw(image)
@@ -32,7 +31,7 @@ def draw_chart(extraction: Extraction, frames: np.ndarray | Sequence[np.ndarray]
     for x in centres[extraction.indices]:
         draw.ellipse((x - 4, BOTTOM - 4, x + 4, BOTTOM + 4), CHOSEN)
 
-    shown = np.linspace(0, len(frames) - 1, min(len(frames), MOST_THUMBNAILS)).round().astype(int)
+    shown = even_frames(np.arange(len(frames)), min(len(frames), MOST_THUMBNAILS))
     pitch = (RIGHT - LEFT) / len(shown)
     width = max(1, int(min(pitch - 4, STRIP_HEIGHT * extraction.info.width / extraction.info.height)))
     for place, position in enumerate(shown):

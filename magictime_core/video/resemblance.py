@@ -35,10 +35,10 @@ class Looks:
         self.strength = np.sqrt(products(self.detail, self.detail))
         contrast = np.sqrt(COARSE @ np.square(self.detail) @ COARSE.T)
         evened = self.detail / (contrast + FLAT / 2 + self.strength[:, None, None] / 4)
-        self.structure = evened / (np.sqrt(products(evened, evened))[:, None, None] + 1e-6)
+        self.structure = evened / (np.sqrt(products(evened, evened))[:, None, None] + 1e-3)
         self.flat = self.strength < FLAT
         unlit = (grey > BLACK / 2).mean((1, 2)) < 0.03  # but for a lamp or a time stamp
-        self.blank = unlit | (self.flat & ((self.brightness < BLACK) | (self.brightness > WHITE)))
+        self.blank = unlit | (self.flat & ((self.colour.max(1) < BLACK) | (self.colour.min(1) > WHITE)))
 
     def resemblance(self, first: int, second: int) -> float:
         """1 for the same picture and near 0 for unrelated ones, at the shift of the camera that suits them best."""

@@ -26,11 +26,11 @@ MAX_GIF_FPS = 50  # browsers slow faster GIFs down to 10 frames a second
 def check_output(path: Path, overwrite: bool = False, fps: float = 8) -> None:
     """Refuse a target that cannot be written, before any time is spent on its frames."""
     _check_format(path, fps)
-    require_free(path, overwrite)
     _check_replaceable(path)
-    existing = next(folder for folder in path.absolute().parents if folder.exists())
+    require_free(path, overwrite)
+    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     try:
-        tempfile.TemporaryFile(dir=existing).close()
+        tempfile.TemporaryFile(dir=path.parent if path.is_file() else existing).close()
     except OSError as error:
         raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -44,12 +44,13 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: 
     _check_replaceable(path)
     record = json.dumps({"magictime_format": FORMAT_VERSION, "settings": settings or {}}, default=str)
     frames = _alike(path, frames)
-    suffix = path.suffix.lower()
-    path = path if suffix else path.resolve()  # "." has no name to give a scratch folder
+    suffix = _suffix(path)
+    if path.is_dir():
+        _refill_folder(path, frames, record)
+        return
     with atomic(path) as scratch:
         if not suffix:
             _write_folder(scratch, frames, record)
-            _remove_frames(path)
         elif suffix == ".gif":
             _write_gif(scratch, frames, fps, record)
         else:
@@ -82,8 +83,13 @@ def _read_record(path: Path) -> str | bytes:
         return image.info.get("comment", "")
 
 
+def _suffix(path: Path) -> str:
+    """The ".v2" of "frames.v2" is part of a folder's name, not a format."""
+    return path.suffix.lower() if re.fullmatch(r"\.\w{3,4}", path.suffix) else ""
+
+
 def _check_format(path: Path, fps: float) -> None:
-    suffix = path.suffix.lower()
+    suffix = _suffix(path)
     if suffix not in SUFFIXES:
         raise MagicTimeError(f"Cannot write {path}: use .mp4, .webm, .gif, or no suffix for a folder of PNG frames.")
     fastest = MAX_GIF_FPS if suffix == ".gif" else MAX_FPS
@@ -93,10 +99,10 @@ def _check_format(path: Path, fps: float) -> None:
 
 def _check_replaceable(path: Path) -> None:
     """Overwriting a folder must never remove anything but frames written here."""
-    if path.exists() and path.is_dir() == bool(path.suffix):
-        raise MagicTimeError(f"Cannot write {path}: a {'folder' if path.suffix else 'file'} has that name.")
-    names = {file.name for file in path.iterdir()} if path.is_dir() else set()
-    others = [name for name in names - {SETTINGS_FILE, ".DS_Store", "Thumbs.db"} if not FRAME_NAME.fullmatch(name)]
+    if path.exists() and path.is_dir() == bool(_suffix(path)):
+        raise MagicTimeError(f"Cannot write {path}: a {'folder' if path.is_dir() else 'file'} has that name.")
+    names = {file.name for file in path.glob("[!.]*")} if path.is_dir() else set()
+    others = [name for name in names - {SETTINGS_FILE, "Thumbs.db"} if not FRAME_NAME.fullmatch(name)]
     if others or (names and read_settings(path) is None):
         raise MagicTimeError(f"{path} holds files that MagicTime did not write. Choose a new or empty folder.")
 
@@ -115,18 +121,21 @@ def _alike(path: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for number, frame in enumerate(frames):
         Image.fromarray(frame).save(folder / f"{number:05}.png", compress_level=1)
     write_text(folder / SETTINGS_FILE, record + "\n")
 
 
-def _remove_frames(folder: Path) -> None:
-    if folder.exists():
-        _check_replaceable(folder)
+def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
+    """The folder itself stays, as it may be a mount point or somebody's working directory."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        _write_folder(Path(name), frames, record)
         for file in folder.iterdir():
-            file.unlink()
-        folder.rmdir()
+            if FRAME_NAME.fullmatch(file.name):
+                file.unlink()
+        for file in sorted(Path(name).iterdir(), reverse=True):  # settings first: they mark the frames as ours
+            file.replace(folder / file.name)
 
 
 def _write_gif(path: Path, frames: Iterable[np.ndarray], fps: float, record: str) -> None:

@@ -1,0 +1,171 @@
+"""Finds a clip's cuts and chooses its frames."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from comfy.utils import ProgressBar
+from comfy_api.v0_0_2 import InputImpl, io, ui
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.video.chart import draw_chart
+from magictime_core.video.choice import MAX_COUNT, MAX_CUTS, STRIDE
+from magictime_core.video.clips import NOMINAL_FPS, Clip, ClipInfo, Size
+from magictime_core.video.cuts import SIMILARITY
+from magictime_core.video.extract import Cascade, CascadeName, extract
+from magictime_core.video.pictures import fit_frame
+from magictime_core.video.read import probe, read_frames
+
+MAX_OUTPUT_PIXELS = 2**28  # 3 GiB as an IMAGE: 32 frames of 4K
+
+
+class MagicFrameExtractor(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        follows = "0 follows the clip. Given both sides, frames are cropped in the centre, never squashed."
+        return io.Schema(
+            node_id="MagicFrameExtractor",
+            display_name="Dynamic Frame Extractor",
+            category="MagicTime",
+            description="Finds a clip's cuts, then takes frames evenly from all of it, or a window if it has many cuts.",
+            is_output_node=True,
+            inputs=[
+                io.MultiType.Input("video", [io.Video, io.Image], tooltip="A video, or its frames as a batch."),
+                io.Int.Input("count", default=16, min=1, max=MAX_COUNT, tooltip="How many frames to choose."),
+                io.Combo.Input(
+                    "strategy",
+                    ["auto", "uniform", "window"],
+                    tooltip="uniform spans the whole clip; window takes a short run; auto decides by the cuts.",
+                ),
+                io.Int.Input("seed", default=0, min=0, max=2**64 - 1, tooltip="Places the window."),
+                _optional(io.Int, "width", f"The frames' width. {follows}", default=0, min=0, max=8192),
+                _optional(io.Int, "height", f"The frames' height. {follows}", default=0, min=0, max=8192),
+                _optional(io.Int, "stride", "The step between a window's frames.", default=STRIDE, min=1),
+                _optional(io.Int, "max_cuts", "With more cuts, auto takes a window.", default=MAX_CUTS, min=0),
+                _optional(
+                    io.Combo, "cascade", "How cuts are found. paper downloads CLIP.", options=["default", "paper"]
+                ),
+                _optional(
+                    io.Float,
+                    "difference",
+                    "The pixel difference that proposes a cut. 0 takes the cascade's own: 4, or 40 for paper.",
+                    default=0,
+                    min=0,
+                    max=255,
+                ),
+                _optional(
+                    io.Float,
+                    "similarity",
+                    "A proposal is a cut if the frames are less alike than this.",
+                    default=SIMILARITY,
+                    min=-1,
+                    max=1,
+                    step=0.01,
+                ),
+            ],
+            outputs=[
+                io.Image.Output("frames", tooltip="The chosen frames, in order."),
+                io.Image.Output("chart", tooltip="Scores, cuts and chosen frames along the clip."),
+                io.String.Output("report", tooltip="The cuts, the strategy and the frame numbers."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        video: Any,
+        count: int,
+        strategy: Any,
+        seed: int,
+        width: int = 0,
+        height: int = 0,
+        stride: int = STRIDE,
+        max_cuts: int = MAX_CUTS,
+        cascade: CascadeName = "default",
+        difference: float = 0,
+        similarity: float = SIMILARITY,
+    ) -> io.NodeOutput:
+        finder = Cascade(cascade, difference or None, similarity)
+        with _footage(video, finder) as footage:
+            info = footage.info
+            size = _output_size(info, width, height, count)
+            scan = finder.scan(_with_progress(footage.frames, info.frames))
+            extraction = extract(info, scan, count, strategy, seed, max_cuts, stride)
+            frames = footage.read(extraction.indices, size)
+        chart = _image(draw_chart(extraction, frames, finder.threshold)[None])
+        return io.NodeOutput(_image(frames), chart, extraction.report(), ui=ui.PreviewImage(chart, cls=cls))
+
+
+def _optional(kind: Any, name: str, tooltip: str, **options: Any) -> Any:
+    return kind.Input(name, tooltip=tooltip, optional=True, **options)
+
+
+@dataclass(frozen=True)
+class Footage:
+    info: ClipInfo
+    frames: Iterable[np.ndarray]
+    read: Callable[[list[int], Size], np.ndarray]
+
+
+@contextmanager
+def _footage(video: Any, finder: Cascade) -> Iterator[Footage]:
+    """A video that is still a file is streamed from it. Asking ComfyUI for its frames would load them all."""
+    if not isinstance(video, InputImpl.VideoFromFile):
+        yield _from_images(video if isinstance(video, torch.Tensor) else video.get_components().images)
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        source = video.get_stream_source()
+        path = Path(folder, "video") if isinstance(source, BytesIO) else Path(source)
+        if isinstance(source, BytesIO):
+            path.write_bytes(source.getbuffer())
+        clip = _trimmed(path, video)
+        yield Footage(probe(clip), finder.frames(clip), lambda indices, size: read_frames(clip, indices, size))
+
+
+def _trimmed(path: Path, video: Any) -> Clip:
+    """A trimmed video is the whole file and a window in seconds, which older ComfyUI keeps private."""
+    info = probe(Clip(path))
+    if hasattr(video, "get_active_trim_window"):
+        start, duration = video.get_active_trim_window()
+    else:
+        start, duration = video._VideoFromFile__start_time, video._VideoFromFile__duration
+        start = start if start >= 0 else max(0, info.seconds + start)
+    first, stop = np.searchsorted(info.times + 1e-6, [start, start + (duration or np.inf)]).tolist()
+    return Clip(path, first, stop)
+
+
+def _from_images(images: torch.Tensor) -> Footage:
+    if not len(images):
+        raise MagicTimeError("The video has no frames.")
+
+    def frame(number: int) -> np.ndarray:
+        return images[number, :, :, :3].expand(-1, -1, 3).mul(255).round_().clamp_(0, 255).byte().cpu().numpy()
+
+    info = ClipInfo(images.shape[2], images.shape[1], np.arange(len(images)) / NOMINAL_FPS)
+    frames = map(frame, range(len(images)))
+    return Footage(info, frames, lambda indices, size: np.stack([fit_frame(frame(i), *size) for i in indices]))
+
+
+def _output_size(info: ClipInfo, width: int, height: int, count: int) -> Size:
+    scale = width / info.width or height / info.height or 1
+    width, height = width or max(1, round(info.width * scale)), height or max(1, round(info.height * scale))
+    if count * width * height > MAX_OUTPUT_PIXELS:
+        raise MagicTimeError(f"{count} frames of {width}x{height} would take over 3 GiB. Lower count, or set width.")
+    return width, height
+
+
+def _with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndarray]:
+    bar = ProgressBar(total)
+    for frame in frames:
+        bar.update(1)  # this is also where Cancel takes effect
+        yield frame
+
+
+def _image(frames: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(frames).float().div_(255)

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.video import write
+from magictime_core.video.clips import Clip
+from magictime_core.video.read import probe, stream_frames
+from magictime_core.video.retime import retime
+from magictime_core.video.write import SUFFIXES, check_output, read_settings, write_video
+from tests.harness.comfyui import ROOT
+from tests.video.made import colour_error, encoded, ffmpeg, numbered, numbers, scene
+
+SETTINGS = {"prompt": 'a "rose" 花\n' * 40, "seed": 2**63}
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_frames_colours_and_settings_survive_five_rounds(suffix, tmp_path):
+    frames = numbered(12)
+    for turn in range(5):
+        write_video(path := tmp_path / f"花 {turn}{suffix}", iter(frames), 8, SETTINGS)
+        frames = list(stream_frames(Clip(path)))
+    assert numbers(frames) == list(range(12))
+    assert max(map(colour_error, frames)) <= 3
+    assert read_settings(path) == SETTINGS
+    assert not suffix or probe(Clip(path)).fps == pytest.approx(8, abs=0.05)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+def test_another_program_sees_the_same_colours(suffix, tmp_path):
+    write_video(path := tmp_path / f"a{suffix}", numbered(1, 127, 63), 29.97)
+    pixels = ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
+    assert colour_error(np.frombuffer(pixels, np.uint8).reshape(64, 128, 3)) <= 4
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_failure_keeps_the_earlier_clip_and_success_replaces_it(suffix, tmp_path):
+    def failing():
+        yield from numbered(3)
+        raise KeyboardInterrupt
+
+    write_video(path := tmp_path / f"a{suffix}", numbered(5), 8)
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(KeyboardInterrupt):
+        write_video(path, failing(), 8)
+    assert set(tmp_path.rglob("*")) == before and probe(Clip(path)).frames == 5
+    check_output(path, overwrite=True)
+    write_video(path, numbered(2), 8)
+    assert probe(Clip(path)).frames == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("a.avi", {}, "use .mp4"),
+        ("taken.mp4", {}, "already exists"),
+        ("taken.mp4/a.mp4", {}, "Cannot write"),
+        ("photos", {"overwrite": True}, "did not write"),
+        ("a.gif", {"fps": 60}, "frame rate"),
+        ("a.mp4", {"fps": float("nan")}, "frame rate"),
+    ],
+)
+def test_a_bad_target_is_refused_beforehand(name, options, cause, tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos" / "00001.png").touch()
+    (tmp_path / "taken.mp4").touch()
+    with pytest.raises(MagicTimeError, match=cause):
+        check_output(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("name", ["clip-1.mp4", "clip-1.webm", "clip-1.gif", "frames-1"])
+def test_the_first_format_still_opens(name):
+    assert read_settings(ROOT / "tests/fixtures/formats" / name) == {"prompt": "a bud opens", "seed": 7}
+
+
+def test_foreign_and_later_files(tmp_path, monkeypatch):
+    assert read_settings(encoded(tmp_path / "a.mp4", numbered(1), "-metadata comment=[1]")) is None
+    with monkeypatch.context() as later:
+        later.setattr(write, "FORMAT_VERSION", 99)
+        write_video(tmp_path / "b.mp4", numbered(1), 8)
+    with pytest.raises(MagicTimeError, match="version 99"):
+        read_settings(tmp_path / "b.mp4")
+
+
+@pytest.mark.parametrize(("length", "count"), [(1, 3), (2, 2), (2, 7), (4, 10), (5, 12), (7, 3), (16, 2), (16, 81)])
+@pytest.mark.parametrize("size", [(64, 64), (9, 5)])
+def test_retiming_gives_the_count_at_even_times_and_keeps_the_ends(length, count, size):
+    levels = np.linspace(10, 240, length).round()
+    frames = np.stack([np.full((*size, 3), (level, 255 - level, 3), np.uint8) for level in levels])
+    result = np.stack(list(retime(iter(frames), length, count)))
+    assert np.array_equal(result[[0, -1]], frames[[0, -1]])
+    assert result[:, 2, 2, 0] == pytest.approx(np.linspace(levels[0], levels[-1], count), abs=1.5)
+
+
+@pytest.mark.parametrize("side", [64, 96, 320])
+def test_retiming_follows_motion_where_a_cross_fade_doubles_the_picture(side):
+    wide = scene(0, 2 * side, side)
+    truth = np.stack([wide[:, step : step + side] for step in range(0, 10, 2)])
+    result = np.stack(list(retime(truth[::2], 3, 5)))
+    assert np.array_equal(result[::2], truth[::2])
+    faded = truth[:-1:2] / 2 + truth[2::2] / 2
+    assert np.square(result[1::2] - truth[1::2].astype(float)).mean() < np.square(faded - truth[1::2]).mean() / 2
+
+
+def test_retiming_reads_only_a_little_ahead():
+    source = iter(numbered(50))
+    next(retime(source, 50, 200))
+    assert len(list(source)) >= 46
