@@ -1,10 +1,11 @@
 """The captioned clips that a trainer reads: from a folder with caption files, a table, or a dataset built here."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Literal
+from typing import Any, Literal
 
 from ..errors import MagicTimeError
 from ..files import check_version, read_json, read_text
@@ -17,7 +18,7 @@ FORMAT_VERSION = 1
 TABLE = "clips.csv"
 INFO = "dataset.json"
 EXPORT_FOLDER = "video"
-KNOWN_TABLES = (TABLE, "caption/ChronoMagic_train.csv")
+CHRONOMAGIC_TABLE = "caption/ChronoMagic_train.csv"
 ID_COLUMNS = ("videoid", "video_id", "id")
 FILE_COLUMNS = ("file", "file_name", "filename", "video", "path")
 CAPTION_COLUMNS = ("caption", "prompt", "text", "name", "description")
@@ -38,33 +39,53 @@ class CaptionedClip:
 class Manifest:
     clips: list[CaptionedClip] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why, by id
+    rows: dict[str, Row] = field(default_factory=dict)  # the table's other cells, by id
 
 
 def read_manifest(path: Path, caption: str | None = None) -> Manifest:
     """Every clip with its caption, without opening any video. `caption` serves the clips that have none."""
-    tables = [path] if path.suffix.lower() in (".csv", ".tsv") else [path / name for name in KNOWN_TABLES]
-    table = next(filter(Path.is_file, tables), None)
-    fallback = " ".join((caption or "").split())
-    manifest = _from_table(table, fallback) if table else _from_folder(path, fallback)
+    manifest = list_clips(path, " ".join((caption or "").split()))
     if not manifest.clips:
         cause = next(iter(manifest.skipped.values()), "It holds no videos and no folders of numbered photos.")
         raise MagicTimeError(f"There are no clips in {path}. {cause}")
     if missing := [each.id for each in manifest.clips if not each.caption]:
         names = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-        fix = "Fill in the empty cells" if table else "Put a .txt file of the same name beside each clip"
-        raise MagicTimeError(f"{table or path}: no caption for {names}. {fix}, or give one for all with --caption.")
+        fix = "Fill in the empty cells" if manifest.rows else "Put a .txt file of the same name beside each clip"
+        raise MagicTimeError(f"{path}: no caption for {names}. {fix}, or give one for all with --caption.")
     return manifest
+
+
+def list_clips(path: Path, fallback: str = "") -> Manifest:
+    """The manifest as it stands, which may be empty or lack captions."""
+    tables = [path] if path.suffix.lower() in (".csv", ".tsv") else [path / TABLE, path / CHRONOMAGIC_TABLE]
+    table = next(filter(Path.is_file, tables), None)
+    return _from_table(table, fallback) if table else _from_folder(path, fallback)
+
+
+def read_info(dataset: Path) -> dict[str, Any]:
+    """What a build recorded about its dataset, or nothing for any other folder."""
+    info = read_json(dataset / INFO) if (dataset / INFO).is_file() else None
+    if not isinstance(info, dict) or "magictime_format" not in info:
+        return {}  # other trainers use this file name too
+    check_version(dataset / INFO, info["magictime_format"], FORMAT_VERSION)
+    return info
 
 
 def source_folder(dataset: Path) -> Path:
     """The folder that the file names in a dataset's table are relative to."""
-    if not (dataset / INFO).is_file():
-        return dataset
-    info = read_json(dataset / INFO)
-    if not isinstance(info, dict) or "magictime_format" not in info:
-        return dataset  # other trainers use this file name too
-    check_version(dataset / INFO, info["magictime_format"], FORMAT_VERSION)
-    return (dataset.resolve() / str(info.get("source", ""))).resolve()
+    info = read_info(dataset)
+    places = [(dataset.resolve() / str(info[key])).resolve() for key in ("source", "absolute_source") if key in info]
+    return next(filter(Path.is_dir, places), places[0]) if places else dataset
+
+
+def clip_in(row: Row, sources: Path) -> Clip | None:
+    """The frames that a row names, or None if there is no such file."""
+    name = row.first(*FILE_COLUMNS, *ID_COLUMNS)
+    path = PureWindowsPath(name)  # which takes either kind of slash
+    if path.anchor or ".." in path.parts:
+        raise MagicTimeError(f"{row.where}: {name!r} points outside {sources}. Name files relative to it.")
+    found = sources.joinpath(*path.parts)
+    return _range_of(found, row) if path.parts and os.path.exists(found) else None  # noqa: PTH110 (never raises)
 
 
 def beside(clip: Path, suffix: str) -> Path:
@@ -137,6 +158,7 @@ def _from_table(table: Path, fallback: str) -> Manifest:
         clip = _find_clip(row, sources, videos)
         uses[name] += 1
         name = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        manifest.rows[name or row.where] = row
         if clip is None:
             wanted = row.first(*FILE_COLUMNS, *ID_COLUMNS)
             manifest.skipped[name or row.where] = f"{row.where}: there is no video {wanted!r} in {sources}."
@@ -148,18 +170,16 @@ def _from_table(table: Path, fallback: str) -> Manifest:
 
 
 def _find_clip(row: Row, sources: Path, videos: dict[str, Path]) -> Clip | None:
-    name, file = row.first(*ID_COLUMNS), row.first(*FILE_COLUMNS)
-    path = PureWindowsPath(file or name)  # which takes either kind of slash
-    if path.anchor or ".." in path.parts:
-        raise MagicTimeError(f"{row.where}: {file or name!r} points outside {sources}. Name files relative to it.")
-    found = sources.joinpath(*path.parts)
-    if not (path.parts and len(str(path)) < 256 and found.exists()):
-        if file and name:  # a dataset that has left its sources behind still has its exported clips, already cut
-            return Clip(videos[name]) if name in videos and "magictime_format" in row else None
-        if (file or name) not in videos:
-            return None
-        found = videos[file or name]
-    return Clip(found, row.integer("start_frame") or 0, row.integer("stop_frame"), read_crop(row))
+    if clip := clip_in(row, sources):
+        return clip
+    if "magictime_format" in row:  # a dataset that has left its sources behind may have exported clips, already cut
+        return Clip(videos[row["videoid"]]) if row["videoid"] in videos else None
+    video = videos.get(row.first(*FILE_COLUMNS, *ID_COLUMNS))
+    return _range_of(video, row) if video else None
+
+
+def _range_of(path: Path, row: Row) -> Clip:
+    return Clip(path, row.integer("start_frame") or 0, row.integer("stop_frame"), read_crop(row))
 
 
 def _videos_near(table: Path) -> dict[str, Path]:

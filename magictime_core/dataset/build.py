@@ -1,0 +1,169 @@
+"""From a pile of videos to a dataset (section 3.2): survey, caption, apply the user's edits, export and write."""
+
+import os
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import MagicTimeError
+from ..files import exclusive, write_json
+from ..tables import Row
+from .captioners import Captioner
+from .captioning import Answers, Captioning, Question
+from .export import export_clip
+from .fusion import KEYFRAMES, Prompts, read_caption_prompts
+from .ledger import Cells, Ledger, export_path
+from .manifest import FORMAT_VERSION, INFO, TABLE, clip_in, read_info, source_folder
+from .report import write_report
+from .store import Store
+from .survey import Candidate, Rules, find_videos, survey
+from .team import Team
+
+UNCAPTIONED = ("no answer", "bad answer")
+NOT_A_TIMELAPSE = "not a time-lapse: the verdict of the captioner"
+
+
+@dataclass(frozen=True)
+class Options:
+    rules: Rules = field(default_factory=Rules)
+    captioner: Captioner | None = None  # without one, titles are the captions
+    prompts: Prompts = field(default_factory=read_caption_prompts)
+    keyframes: int = KEYFRAMES
+    keep_ordinary: bool = False
+    export_size: int | None = None  # the longest side of exported clips, if any are wanted
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    videos: int
+    clips: int
+    rejected: dict[str, int]  # by the first words of the reason
+    requests: int  # what captioning needed when the build began, if no answer had to be asked for again
+    images: int
+
+
+def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
+    """Build the dataset in `out`, or bring it up to date. A dry run writes nothing and sends nothing."""
+    source, out = source.resolve(), out.resolve()
+    _check_target(source, out)
+    root, videos = find_videos(source, out)
+    writes = team.rank == 0 and not options.dry_run
+    with exclusive(out) if writes else nullcontext():
+        if writes:
+            _write_info(out, root, source)
+        ledger = _read_ledger(out, team)
+        store = Store(out, read_only=options.dry_run)
+        candidates = survey(root, videos, options.rules, ledger, store, team)
+        answers, costs = _caption(candidates, ledger, options, store, team)
+        made = [_row(each, answers.get(each.id), options, ledger) for each in candidates]
+        ledger = _read_ledger(out, team)  # captioning may have taken hours, with the tables open to edits
+        rows = [_decide(row, ledger.edits.get(row["videoid"], {}), options.dry_run) for row in ledger.apply(made)]
+        if options.export_size and not options.dry_run:
+            _export(rows, root, out, options.export_size, team)
+        if writes:
+            ledger.write(out, rows)
+            write_report(out, Team(team.workers, team.track))
+    rejected = Counter(row["reason"].partition(":")[0] for row in rows if row["reason"])
+    requests, images = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
+    return Summary(len(videos), len(rows) - rejected.total(), dict(rejected.most_common()), requests, images)
+
+
+def _check_target(source: Path, out: Path) -> None:
+    if source.is_relative_to(out):
+        raise MagicTimeError(f"{out} holds the videos themselves. Give the dataset a folder of its own.")
+    taken = out.is_file() or (out.is_dir() and any(path.name[0] != "." for path in out.iterdir()))
+    if info := read_info(out):
+        earlier = source_folder(out) / str(info.get("only", ""))
+        if earlier != source and earlier.exists():
+            raise MagicTimeError(f"{out} was built from {earlier}. Add videos there, or choose another folder.")
+    elif taken:
+        raise MagicTimeError(f"{out} already exists and is not a dataset. Choose a new or empty folder.")
+
+
+def _write_info(out: Path, root: Path, source: Path) -> None:
+    """The source is recorded both ways, so that the dataset can be moved with it or without it."""
+    relative = Path(os.path.relpath(root, out)) if root.drive == out.drive else root
+    info = {"magictime_format": FORMAT_VERSION, "source": relative.as_posix(), "absolute_source": root.as_posix()}
+    write_json(out / INFO, info if source == root else info | {"only": source.name})
+
+
+def _read_ledger(out: Path, team: Team) -> Ledger:
+    return team.gather(Ledger.read(out) if team.rank == 0 else Ledger())[0]
+
+
+def _caption(
+    candidates: list[Candidate], ledger: Ledger, options: Options, store: Store, team: Team
+) -> tuple[dict[str, Answers], list[tuple[int, int]]]:
+    """The answers by id, and the requests and images that each shot still needed."""
+    if not options.captioner:
+        return {}, []
+    captioning = Captioning(options.captioner, options.prompts, store, options.keyframes, options.rules.retry_failed)
+    answers, wanted = {}, {}
+    for each in candidates:
+        if each.shot and not _has_own_caption(each, options):
+            hint = each.video.caption or each.title
+            question = Question(each.shot.of(each.path), each.shot.fingerprint, hint, each.video.hashtags or ())
+            answers[each.id] = captioning.known(question)
+            edits = ledger.edits.get(each.id, {})
+            if not edits.get("name") and (edits.get("keep") or ("no" if each.reason else "yes")) == "yes":
+                wanted[each.id] = question
+    costs = team.gather([captioning.cost(question) for question in wanted.values()])[0]
+    if not options.dry_run:
+        completed = team.map("Captioning", captioning.complete, list(wanted.values()), options.captioner.concurrency)
+        answers |= zip(wanted, completed)
+    return answers, costs
+
+
+def _has_own_caption(each: Candidate, options: Options) -> bool:
+    """The caption of a whole video does not tell what one of its shots shows, so there a model takes it as a hint."""
+    return bool(each.video.caption) and not (each.siblings and options.captioner)
+
+
+def _row(each: Candidate, answers: Answers | None, options: Options, ledger: Ledger) -> Cells:
+    row = {"videoid": each.id, "file": each.file, "title": each.title, "reason": each.reason, "name": ""}
+    if not each.shot:
+        return row
+    row |= {"start_frame": str(each.shot.start), "stop_frame": str(each.shot.stop)}
+    row |= {"crop": " ".join(map(str, each.shot.crop or ())), "category": each.video.category}
+    row["kind"] = each.video.kind or "timelapse"
+    if _has_own_caption(each, options):
+        return row | {"name": each.video.caption, "captioned_by": "source"}
+    if not (answers and options.captioner):
+        return row | {"name": each.title, "captioned_by": "title"}
+    if not (verdict := answers.verdict):
+        overruled = ledger.edits.get(each.id, {}).get("keep") == "yes"
+        return row | {"reason": (answers.failure or each.reason) if overruled else (each.reason or answers.failure)}
+    row |= {"name": verdict.caption, "captioned_by": options.captioner.model, "reasoning": verdict.reasoning}
+    row["category"] = each.video.category or verdict.category
+    if not (verdict.timelapse or each.video.kind):
+        row |= {"kind": "ordinary", "reason": each.reason or ("" if options.keep_ordinary else NOT_A_TIMELAPSE)}
+    return row
+
+
+def _decide(row: Cells, edits: Cells, dry_run: bool) -> Cells:
+    """The user has the last word on whether a shot stays, so long as it has a caption or would be given one."""
+    reason, keep = row["reason"], edits.get("keep")
+    wanted = keep == "yes" or reason.startswith(UNCAPTIONED) or (reason == NOT_A_TIMELAPSE and edits.get("kind"))
+    if keep == "no":
+        reason = "removed: by an edit to the tables"
+    elif wanted and (row.get("name") or (dry_run and keep and row.get("start_frame"))):
+        reason = ""
+    return row | {"reason": reason, "kind": row.get("kind") or ("" if reason else "timelapse")}
+
+
+def _export(rows: list[Cells], root: Path, out: Path, longest: int, team: Team) -> None:
+    def export(row: Cells) -> str:
+        try:
+            if clip := clip_in(Row(row.items(), f"{out / TABLE}, {row['videoid']}"), root):
+                export_clip(clip, export_path(out, row["videoid"]), longest)
+        except MagicTimeError as error:
+            if isinstance(error.__cause__, OSError):  # a full disk is no fault of this clip
+                raise
+            return f"not exported: {error}"
+        return ""
+
+    kept = [row for row in rows if not row["reason"]]
+    for row, failure in zip(kept, team.map("Exporting", export, kept)):
+        row["reason"] = failure

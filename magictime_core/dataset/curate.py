@@ -1,0 +1,129 @@
+"""What is known about a video besides its pictures, and the paper's filters on that (section 3.2)."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import MagicTimeError
+from ..files import read_json
+from ..tables import Row, read_table
+from .manifest import FILE_COLUMNS, ID_COLUMNS, Kind, beside, kind_by_folder, own_caption, read_kind
+
+HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b)([^\s#.,;:!?()]+)")  # not "part #2", nor the end of a link
+DOWNLOAD_ID = re.compile(r"\s*\[([\w-]+)\]$")  # yt-dlp names its files "TITLE [ID]"
+HASHTAG_COLUMNS = ("hashtags", "tags")
+VIEW_COLUMNS = ("views", "view_count")
+MAX_INFO_BYTES = 64 << 20
+MAX_TITLE = 500
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """None means unknown, and is never held against a video."""
+
+    title: str = ""
+    hashtags: tuple[str, ...] | None = None
+    views: int | None = None
+    caption: str = ""
+    kind: Kind | None = None
+    category: str = ""
+
+
+@dataclass(frozen=True)
+class Filters:
+    min_title: int = 10  # characters, since not every language puts spaces between words
+    min_views: int = 100
+    min_hashtags: int = 1
+    irrelevant: tuple[str, ...] = ("youtube", "video", "shorts")
+
+    def objection(self, video: Metadata) -> str:
+        """Why a published video is left out, or nothing. Footage without views or hashtags is the user's own."""
+        if video.views is None and not video.hashtags:
+            return ""
+        if video.title and len(without_hashtags(video.title)) < self.min_title:
+            return f"short title: fewer than {self.min_title} characters"
+        if video.views is not None and video.views < self.min_views:
+            return f"few views: {video.views}, under {self.min_views}"
+        if video.hashtags is not None and len(video.hashtags) < self.min_hashtags:
+            return f"few hashtags: {len(video.hashtags)}" if video.hashtags else "no hashtags"
+        if irrelevant := sorted(set(video.hashtags or ()).intersection(self.irrelevant)):
+            return f"irrelevant hashtags: {', '.join(irrelevant)}"
+        return ""
+
+
+def read_metadata_table(table: Path, names: list[str]) -> dict[str, Metadata]:
+    """Metadata by relative file name. A row may name its video by path, file name, stem or download id."""
+    rows: dict[str, Row] = {}
+    for row in read_table(table, FILE_COLUMNS + ID_COLUMNS):
+        key = row.first(*FILE_COLUMNS, *ID_COLUMNS).replace("\\", "/").removeprefix("./")
+        if key and rows.setdefault(key, row) != row:
+            raise MagicTimeError(f"{row.where}: {key!r} is listed twice, with different details.")
+    keys = {name: key for name in names if (key := next(filter(rows.__contains__, _spellings(name)), None))}
+    if not keys:
+        raise MagicTimeError(f"No row of {table} names one of the videos, such as {names[0]!r}.")
+    if unused := sorted(set(rows) - set(keys.values())):
+        log.warning("%d rows of %s name no video, such as %r.", len(unused), table, unused[0])
+    return {name: _from_row(rows[key]) for name, key in keys.items()}
+
+
+def describe(path: Path, name: str, listed: Metadata | None) -> Metadata:
+    """A row of the user's table comes before yt-dlp's file."""
+    info = beside(path, ".info.json")
+    video = listed or (_from_info(info) if info.is_file() else Metadata())
+    return replace(video, caption=video.caption or own_caption(path), kind=video.kind or kind_by_folder(name))
+
+
+def title_of(path: Path, video: Metadata) -> str:
+    """The published title without its hashtags, or else the file's name as words."""
+    stem = path.name if path.is_dir() else path.stem
+    words = without_hashtags(DOWNLOAD_ID.sub("", stem).replace("_", " "))
+    return without_hashtags(video.title) or words or stem
+
+
+def without_hashtags(title: str) -> str:
+    return " ".join(HASHTAG.sub("", title).split())
+
+
+def split_hashtags(text: str) -> tuple[str, ...]:
+    """From `#a #b`, `a b`, `a, two words` or `['a', 'b']`."""
+    tags = re.split(r"[#,;|]", text) if re.search(r"[#,;|]", text) else text.split()
+    return _distinct([tag.strip(" []'\"") for tag in tags])
+
+
+def _spellings(name: str) -> list[str]:
+    path = Path(name)
+    return [name, name.removesuffix(path.suffix), path.name, path.stem, *DOWNLOAD_ID.findall(path.stem)]
+
+
+def _from_row(row: Row) -> Metadata:
+    title = row["title"][:MAX_TITLE]
+    tags = _distinct([*split_hashtags(row.first(*HASHTAG_COLUMNS)), *HASHTAG.findall(title)])
+    listed = any(column in row for column in HASHTAG_COLUMNS)
+    caption = " ".join(row.first("caption", "prompt", "name").split())
+    views = row.integer(*VIEW_COLUMNS)
+    return Metadata(title, tags if tags or listed else None, views, caption, read_kind(row), row["category"])
+
+
+def _from_info(path: Path) -> Metadata:
+    info = read_json(path, MAX_INFO_BYTES)
+    if not isinstance(info, dict):
+        raise MagicTimeError(f"{path} is not one of yt-dlp's .info.json files.")
+    title, views, listed = _text(info.get("title"))[:MAX_TITLE], info.get("view_count"), info.get("tags")
+    tags = [*map(_text, listed)] if isinstance(listed, list) else [*split_hashtags(_text(listed))]
+    hashtags = _distinct([*tags, *HASHTAG.findall(f"{title} {_text(info.get('description'))}")])
+    known = hashtags or listed is not None or "description" in info
+    count = Row([("view_count", "" if views is None else _text(str(views)))], str(path)).integer("view_count")
+    return Metadata(title, hashtags if known else None, count)
+
+
+def _text(value: object) -> str:
+    """One line that can be saved: JSON can hold NUL, and half of a surrogate pair."""
+    text = value.replace("\0", "").encode(errors="replace").decode() if isinstance(value, str) else ""
+    return " ".join(text.split())
+
+
+def _distinct(tags: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (tag.strip("# ").casefold() for tag in tags))))

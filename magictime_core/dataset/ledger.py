@@ -1,0 +1,139 @@
+"""A dataset's two tables, and the user's changes to them, which outlive every rebuild."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from ..errors import MagicTimeError
+from ..files import write_text
+from ..tables import Row, read_table, write_table
+from .manifest import EXPORT_FOLDER, FORMAT_VERSION, TABLE, kind_by_flag, own_caption, read_crop, read_kind
+from .store import WORK_FOLDER
+
+REJECTED_TABLE = "rejected.csv"
+# Ours comes first, because a byte-order mark would spoil the first name for other trainers.
+COLUMNS = ["magictime_format", "videoid", "name", "is_transmit", "kind", "category", "title"]
+COLUMNS += ["file", "start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
+REJECTED_COLUMNS = ("magictime_format", "videoid", "keep", "reason", *COLUMNS[2:])
+DERIVED = ("magictime_format", "videoid", "is_transmit", "reason", "captioned_by", "reasoning")
+ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys(("no", "n", "0", "false"), "no")
+LOST = "no longer a shot: its video or the cut settings changed"
+
+Cells = dict[str, str]
+
+
+class Ledger(BaseModel):
+    """Whatever differs between the tables and what was last written to them is the user's edit."""
+
+    edits: dict[str, Cells] = {}  # the changed cells, by id
+    edited_rows: dict[str, Cells] = {}  # the rest of those rows, in case their shots disappear
+    written: list[dict[str, Cells]] = []  # two versions while the tables are being replaced, else one
+
+    @classmethod
+    def read(cls, dataset: Path) -> "Ledger":
+        path = _ledger_path(dataset)
+        try:
+            ledger = cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError as error:
+            raise MagicTimeError(f"{path} is damaged. Delete it; the tables then count as your own edits.") from error
+        ledger._notice_edits(dataset)
+        return ledger
+
+    def was_kept(self, videoid: str) -> bool:
+        return any(not rows[videoid].get("reason") for rows in self.written if videoid in rows)
+
+    def apply(self, rows: Iterable[Cells]) -> list[Cells]:
+        """The rows with the user's edits, and after them the edited rows that the build no longer makes."""
+        made = {row["videoid"]: row for row in rows}
+        lost = {name: row | {"reason": LOST} for name, row in self.edited_rows.items() if name not in made}
+        return [_edited(row, self.edits.get(name, {})) for name, row in (made | lost).items()]
+
+    def write(self, dataset: Path, rows: list[Cells]) -> None:
+        """Stopping at any point leaves tables that match one of the recorded versions."""
+        self.written.append({row["videoid"]: _editable(row) | {"reason": row.get("reason", "")} for row in rows})
+        write_text(_ledger_path(dataset), self.model_dump_json())
+        theirs = list(dict.fromkeys(column for row in rows for column in row if column not in REJECTED_COLUMNS))
+        kept, rejected = [row for row in rows if not row.get("reason")], [row for row in rows if row.get("reason")]
+        write_table(dataset / TABLE, [*COLUMNS, *theirs], map(_complete, kept))
+        write_table(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], map(_complete, rejected))
+        self._update_exports(dataset, {row["videoid"]: row["name"] for row in kept})
+        del self.written[:-1]
+        write_text(_ledger_path(dataset), self.model_dump_json())
+
+    def _notice_edits(self, dataset: Path) -> None:
+        seen = set()
+        for table in filter(Path.is_file, (dataset / REJECTED_TABLE, dataset / TABLE)):
+            listed = set()
+            for row in read_table(table, "videoid", "name"):
+                if (name := row["videoid"]) in listed or not re.fullmatch(r"\w[\w-]{0,199}", name):
+                    raise MagicTimeError(f"{row.where} needs a videoid of its own, made of letters, digits, - and _.")
+                listed.add(name)
+                self._notice_row(row, in_dataset=table.name == TABLE, exported=export_path(dataset, name))
+            seen |= listed
+        if (dataset / TABLE).is_file() and len(self.written) == 1:
+            for name in filter(self.was_kept, self.written[0].keys() - seen):
+                self.edits.setdefault(name, {})["keep"] = "no"
+
+    def _notice_row(self, row: Row, in_dataset: bool, exported: Path) -> None:
+        name, cells = row["videoid"], _editable(_canonical(row))
+        versions = [rows[name] for rows in self.written if name in rows]
+
+        def is_new(column: str, value: str) -> bool:
+            return all(value != version.get(column, "") for version in versions) and bool(value or versions)
+
+        changes = {column: value for column, value in cells.items() if is_new(column, value)}
+        if "kind" not in changes and (flagged := kind_by_flag(row)) and is_new("kind", flagged):
+            changes["kind"] = flagged
+        if "name" not in changes and (caption := own_caption(exported)) and is_new("name", caption):
+            changes["name"] = caption
+        if in_dataset and not self.was_kept(name):  # added, or moved over from the rejected
+            changes["keep"] = "yes"
+        if changes:
+            self.edits[name] = self.edits.get(name, {}) | changes
+            if cells.get("start_frame") or "name" in changes:
+                self.edited_rows[name] = cells | {"videoid": name}
+
+    def _update_exports(self, dataset: Path, captions: dict[str, str]) -> None:
+        for name in {name for rows in self.written for name in rows}:
+            video = export_path(dataset, name)
+            if name not in captions:
+                video.unlink(missing_ok=True)
+                video.with_suffix(".txt").unlink(missing_ok=True)
+            elif video.exists() and own_caption(video) != captions[name]:
+                write_text(video.with_suffix(".txt"), captions[name] + "\n")
+
+
+def export_path(dataset: Path, videoid: str) -> Path:
+    return dataset / EXPORT_FOLDER / f"{videoid}.mp4"
+
+
+def _ledger_path(dataset: Path) -> Path:
+    return dataset / WORK_FOLDER / f"ledger-v{FORMAT_VERSION}.json"
+
+
+def _canonical(row: Row) -> Cells:
+    """The cells as we would write them, so that a spreadsheet's way with numbers is not taken for an edit."""
+    if (keep := row["keep"].lower()) and keep not in ANSWERS:
+        raise MagicTimeError(f"{row.where}: keep must be yes, no or empty, not {keep[:40]!r}.")
+    frames = {column: row.integer(column) for column in ("start_frame", "stop_frame")}
+    cells = {column: "" if number is None else str(number) for column, number in frames.items()}
+    cells |= {"keep": ANSWERS.get(keep, ""), "kind": read_kind(row) or "", "name": " ".join(row["name"].split())}
+    cells["crop"] = " ".join(map(str, read_crop(row) or ()))
+    return {column: cells.get(column, value) for column, value in row.items()}
+
+
+def _editable(row: Cells) -> Cells:
+    return {column: value for column, value in row.items() if column not in DERIVED}
+
+
+def _edited(row: Cells, edits: Cells) -> Cells:
+    """An emptied caption or kind goes back to the build's own."""
+    edits = {column: value for column, value in edits.items() if value or column not in ("name", "kind")}
+    return row | edits | ({"captioned_by": "edited"} if "name" in edits else {})
+
+
+def _complete(row: Cells) -> Cells:
+    flag = {"timelapse": "0", "ordinary": "1"}.get(row.get("kind", ""), "")
+    return row | {"magictime_format": str(FORMAT_VERSION), "is_transmit": flag}

@@ -1,0 +1,48 @@
+"""What the report shows of a clip: its film strip and measurements."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel
+
+from ..video.choice import even_frames
+from ..video.clips import Clip
+from ..video.cuts import THUMBNAIL
+from ..video.read import probe, read_frames, size_within
+from .store import Store, clip_key
+
+STRIP_FRAMES = 6
+
+
+class Preview(BaseModel):
+    strip: str  # a WebP picture in base64
+    width: int
+    height: int
+    frames: int
+    seconds: float
+    source_frames: int = 0  # known, like the cuts, only for a shot that was split here
+    cuts: list[int] = []
+
+
+def film_strip(samples: np.ndarray) -> str:
+    chosen = samples[np.linspace(0, len(samples) - 1, STRIP_FRAMES).round().astype(int)]
+    return encode_picture(np.hstack(list(chosen)), "WEBP", quality=60, method=0)
+
+
+def encode_picture(frame: np.ndarray, format: str, **options: int) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(frame).save(buffer, format, **options)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def preview(clip: Clip, store: Store) -> Preview:
+    """Splitting leaves a preview of each shot behind. Any other clip is read now, once."""
+    key = clip_key(clip)
+    if not (found := store.load(Preview, key)):
+        info = probe(clip)
+        strip = film_strip(read_frames(clip, even_frames(info.times, STRIP_FRAMES), size_within(info, THUMBNAIL)))
+        found = Preview(strip=strip, width=info.width, height=info.height, frames=info.frames, seconds=info.seconds)
+        store.save(key, found)
+    return found

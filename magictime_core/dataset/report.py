@@ -1,0 +1,90 @@
+"""report.html: one page that shows a whole dataset, and needs nothing beside it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..errors import MagicTimeError
+from ..files import atomic
+from ..tables import Row, read_table
+from ..video.clips import Clip
+from .ledger import REJECTED_TABLE
+from .manifest import clip_in, list_clips, source_folder
+from .previews import Preview, preview
+from .statistics import CAPTION_LENGTHS, DURATIONS, commonest, guess_category, histogram, word_cloud
+from .store import Store
+from .team import Team
+
+REPORT = "report.html"
+
+
+@dataclass
+class Card:
+    id: str
+    clip: Clip | None
+    caption: str
+    kind: str
+    reason: str = ""
+    cells: Row = field(default_factory=lambda: Row([], ""))
+
+    @property
+    def category(self) -> str:
+        return self.cells.first("category", "main_category").lower() or guess_category(self.caption)
+
+
+def write_report(dataset: Path, team: Team) -> Path:
+    """Report on any folder that the trainer can read, as its tables and captions stand now."""
+    if not dataset.is_dir():
+        raise MagicTimeError(f"{dataset} is not a folder. Name the one that holds the dataset.")
+    store, cards = Store(dataset), _cards(dataset)
+    if not cards:
+        raise MagicTimeError(f"There are no clips in {dataset}.")
+
+    def look(card: Card) -> Preview | None:
+        try:
+            return preview(card.clip, store) if card.clip else None
+        except (MagicTimeError, OSError) as error:
+            card.clip, card.reason = None, card.reason or f"unreadable: {error}"
+            return None
+
+    def measure(card: Card) -> tuple[float, str]:
+        seen = look(card)  # its strip is let go, and fetched again as the page is written
+        return (seen.seconds, f"{seen.width}×{seen.height}") if seen else (0, "")
+
+    measures = [pair for pair, card in zip(team.map("Reporting", measure, cards), cards) if not card.reason]
+    kept = [card for card in cards if not card.reason]
+    charts = {
+        "Duration in seconds": histogram((seconds for seconds, _ in measures), DURATIONS),
+        "Resolution": commonest(size for _, size in measures),
+        "Words in the caption": histogram((len(card.caption.split()) for card in kept), CAPTION_LENGTHS),
+        "Category": commonest(card.category for card in kept),
+    }
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
+    page = templates.get_template("report.html.jinja").stream(
+        name=dataset.resolve().name,
+        kept=kept,
+        rejected=[card for card in cards if card.reason],
+        reasons=Counter(card.reason.partition(":")[0] for card in cards if card.reason).most_common(),
+        kinds=Counter(card.kind for card in kept).most_common(),
+        minutes=sum(seconds for seconds, _ in measures) / 60,
+        charts=charts,
+        cloud=word_cloud(card.caption for card in kept),
+        look=look,
+    )
+    with atomic(dataset / REPORT) as scratch:
+        page.dump(str(scratch), "utf-8", errors="replace")
+    return dataset / REPORT
+
+
+def _cards(dataset: Path) -> list[Card]:
+    manifest, sources = list_clips(dataset), source_folder(dataset)
+    cards = [Card(each.id, each.clip, each.caption, each.kind or "unlabelled") for each in manifest.clips]
+    cards += [Card(name, None, "", "", f"missing: {why}") for name, why in manifest.skipped.items()]
+    for card in cards:
+        card.cells = manifest.rows.get(card.id, card.cells)
+    for row in read_table(dataset / REJECTED_TABLE, "videoid") if (dataset / REJECTED_TABLE).is_file() else []:
+        clip = clip_in(row, sources) if row["start_frame"] else None  # a video that was never split stays unread
+        cards.append(Card(row["videoid"], clip, row["name"], row["kind"], row["reason"] or "no reason given", row))
+    return cards

@@ -1,0 +1,89 @@
+"""Tests on a few thumbnails of a shot, as uint8 [frames, height, width, 3]: black bars, blank, frozen, duplicate."""
+
+import base64
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from ..video.clips import Box
+
+BLACK = 20  # levels, of 255, that compression leaves in a black bar
+BLANK_DEVIATION = 2.0
+NOISE = 8  # how far compression moves a pixel of a thumbnail
+MOVING_SHARE = 0.001
+PRINT_SIDE, PRINT_PARTS = 12, 4
+
+
+def is_blank(samples: np.ndarray) -> bool:
+    """Whether most frames are one flat colour."""
+    spread = [np.asarray(frame, np.float32).reshape(-1, 3).std(axis=0).max() for frame in samples]
+    return bool(np.median(spread) < BLANK_DEVIATION)
+
+
+def is_frozen(samples: np.ndarray) -> bool:
+    return bool((np.ptp(samples, axis=0) > NOISE).mean() < MOVING_SHARE)
+
+
+def find_bars(samples: np.ndarray) -> tuple[int, int]:
+    """The width of the black bars at the sides, and the height of those above and below.
+
+    Bars come in pairs and end in a straight edge. The black behind a flower in a studio does neither.
+    """
+    lit = _lit(samples.max(axis=0))
+    (across, column), (down, row) = _margin(lit.T), _margin(lit)
+    height, width = lit.shape
+    straight_sides = lit[down : height - down, column].mean() > 0.6
+    straight_top = lit[row, across : width - across].mean() > 0.6
+    return across if straight_sides else 0, down if straight_top else 0
+
+
+def exact_crop(frame: np.ndarray, bars: tuple[int, int], thumbnail_shape: Sequence[int]) -> Box:
+    """Place on a full-size frame the bars that thumbnails showed, to within one of their pixels."""
+    lit = _lit(frame)
+    height, width = lit.shape
+    across = min(_margin(lit.T)[0], (bars[0] + 1) * width // thumbnail_shape[1]) if bars[0] else 0
+    down = min(_margin(lit)[0], (bars[1] + 1) * height // thumbnail_shape[0]) if bars[1] else 0
+    return across, down, width - across, height - down
+
+
+def fingerprint(samples: np.ndarray) -> str:
+    """The mean picture of each quarter of the shot, very small. It survives resizing and re-encoding."""
+    parts = np.array_split(samples.repeat(PRINT_PARTS, axis=0) if len(samples) < PRINT_PARTS else samples, PRINT_PARTS)
+    means = (Image.fromarray(part.mean(axis=0).round().astype(np.uint8)) for part in parts)
+    small = (mean.resize((PRINT_SIDE, PRINT_SIDE), Image.Resampling.BOX).tobytes() for mean in means)
+    return base64.b64encode(b"".join(small)).decode()
+
+
+def find_duplicates(fingerprints: Sequence[str]) -> dict[int, int]:
+    """For each shot that repeats an earlier one, that earlier one."""
+    if len(fingerprints) < 2:
+        return {}
+    half = PRINT_SIDE // 2
+    prints = np.stack([np.frombuffer(base64.b64decode(each), np.uint8) for each in fingerprints])
+    # Prints that match everywhere also match in their quadrants' means, so a tree of those finds every candidate.
+    quadrants = prints.reshape(len(prints), PRINT_PARTS, 2, half, 2, half, 3).mean(axis=(3, 5)).reshape(len(prints), -1)
+    from scipy.spatial import KDTree
+
+    tree, originals = KDTree(quadrants), dict[int, int]()
+    for first in range(len(prints)):
+        if first not in originals:
+            near = np.array(tree.query_ball_point(quadrants[first], NOISE, p=np.inf))
+            near = near[near > first]
+            same = np.abs(prints[near].astype(np.int16) - prints[first]).max(axis=1) <= NOISE
+            originals |= {later: first for later in near[same].tolist() if later not in originals}
+    return originals
+
+
+def _lit(frame: np.ndarray) -> np.ndarray:
+    return (frame[..., 0] > BLACK) | (frame[..., 1] > BLACK) | (frame[..., 2] > BLACK)
+
+
+def _margin(lit: np.ndarray) -> tuple[int, int]:
+    """How many rows are dark at both ends, and a row just inside the nearer edge. A small logo does not light a row."""
+    rows = np.flatnonzero(lit.mean(axis=1) > 0.1)
+    if not len(rows):
+        return 0, 0
+    first, last = int(rows[0]), int(rows[-1])
+    above, below = first, len(lit) - 1 - last
+    return (above, min(first + 1, last)) if above <= below else (below, max(last - 1, first))

@@ -1,0 +1,114 @@
+"""The part of a build that needs no captioner: find the videos, curate them, split them, and drop unusable shots."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import MagicTimeError
+from ..video.clips import find_clips
+from ..video.extract import Cascade
+from .curate import Filters, Metadata, describe, read_metadata_table, title_of
+from .ledger import Ledger
+from .manifest import relative_name
+from .screening import find_duplicates
+from .split import Shot, split
+from .store import Store, digest
+from .team import Team
+
+METADATA_TABLE = "metadata.csv"
+FAULTS = {"blank": "blank: its frames are one flat colour", "frozen": "frozen: nothing moves or changes"}
+
+
+@dataclass(frozen=True)
+class Rules:
+    metadata: Path | None = None
+    filters: Filters | None = field(default_factory=Filters)
+    cascade: Cascade = field(default_factory=Cascade)
+    min_frames: int = 16
+    retry_failed: bool = False
+
+
+@dataclass
+class Candidate:
+    """A shot, or a whole video that was rejected before it had any."""
+
+    path: Path
+    file: str  # the path relative to the source folder
+    video: Metadata
+    reason: str = ""
+    shot: Shot | None = None
+    siblings: int = 0  # how many other shots its video has
+
+    @property
+    def id(self) -> str:
+        """Safe as a file name and in a spreadsheet, and the same whatever other videos come and go."""
+        stem = "_".join(re.findall(r"[^\W_]+", Path(self.file).stem))[:40] or "clip"
+        return f"{stem}_{digest(self.file)[:8]}" + (f"_{self.shot.start}" if self.shot else "")
+
+    @property
+    def title(self) -> str:
+        return title_of(self.path, self.video)
+
+
+def find_videos(source: Path, out: Path) -> tuple[Path, dict[str, Path]]:
+    """The folder that names are relative to, and the videos by name. The dataset may lie inside its source."""
+    paths = [clip.path for clip in find_clips(source) if not clip.path.is_relative_to(out)]
+    if not paths:
+        raise MagicTimeError(f"{source} holds no videos and no folders of numbered photos.")
+    root = source.parent if source in paths else source
+    return root, {relative_name(path, root): path for path in paths}
+
+
+def survey(
+    root: Path, videos: dict[str, Path], rules: Rules, ledger: Ledger, store: Store, team: Team
+) -> list[Candidate]:
+    table = rules.metadata or next(filter(Path.is_file, [root / METADATA_TABLE]), None)
+    listed = read_metadata_table(table, list(videos)) if table else {}
+
+    def examine(name: str) -> list[Candidate]:
+        return _examine(Candidate(videos[name], name, Metadata()), listed.get(name), rules, ledger, store)
+
+    candidates = [each for found in team.map("Splitting", examine, list(videos)) for each in found]
+    _reject_duplicates(candidates, ledger)
+    return candidates
+
+
+def _examine(whole: Candidate, listed: Metadata | None, rules: Rules, ledger: Ledger, store: Store) -> list[Candidate]:
+    if whole.file != (shown := whole.file.encode(errors="replace").decode().strip().replace("\\", "?")):
+        return [Candidate(Path(shown), shown, whole.video, "unreadable: a table cannot hold its name; rename it")]
+    try:
+        whole.path.stat()
+        whole.video = describe(whole.path, whole.file, listed)
+    except (MagicTimeError, OSError) as error:
+        whole.reason = f"unreadable: {error}"
+        return [whole]
+    if rules.filters and ledger.edits.get(whole.id, {}).get("keep") != "yes":
+        whole.reason = rules.filters.objection(whole.video)
+    if whole.reason:
+        return [whole]
+    outcome = split(whole.path, rules.cascade, store, rules.retry_failed)
+    if outcome.failure:
+        whole.reason = f"unreadable: {outcome.failure}"
+        return [whole]
+    return [
+        Candidate(whole.path, whole.file, whole.video, _fault(shot, rules.min_frames), shot, len(outcome.shots) - 1)
+        for shot in outcome.shots
+    ]
+
+
+def _fault(shot: Shot, min_frames: int) -> str:
+    if (frames := shot.stop - shot.start) < min_frames:
+        return f"too short: {frames} of the {min_frames} frames needed"
+    return FAULTS.get(shot.fault, "")
+
+
+def _reject_duplicates(candidates: list[Candidate], ledger: Ledger) -> None:
+    """The copy to keep is the one already in the dataset, else the largest, else the one with a video to itself."""
+
+    def precedence(entry: tuple[Candidate, Shot]) -> tuple[bool, int, int, int]:
+        each, shot = entry
+        return not ledger.was_kept(each.id), -shot.width * shot.height, each.siblings, len(each.file)
+
+    usable = sorted(((each, each.shot) for each in candidates if each.shot and not each.reason), key=precedence)
+    for copy, original in find_duplicates([shot.fingerprint for _, shot in usable]).items():
+        usable[copy][0].reason = f"duplicate: the same as {usable[original][0].id}"
