@@ -155,6 +155,7 @@ def train_base(folder: Path, budgets: Budgets, device: torch.device) -> None:
     optimise("stills", learners, lambda: denoising_loss(unet, None, words, pool, budget.batch), budget)
     unet.requires_grad_(False)
     words.requires_grad_(False)
+    write_base(folder, vae, words, unet, motion)  # enough for stage S already
 
     budget = budgets.motion
     pool = ordinary_clips(vae, min(MAX_CLIPS, budget.steps * budget.batch), device)

@@ -1,0 +1,62 @@
+"""Generating with a model made on mini's base, and judging what comes out."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from magictime_core.evaluation.change import Change, measure
+from magictime_core.evaluation.intervals import Estimate, bootstrap
+from magictime_core.generation import Generator
+from magictime_core.prompts import TagChoice
+
+from .captions import prompt
+from .judge import Verdict, judge
+from .scenes import COLOURS, SUBJECTS
+
+# Any four in a row hold each subject and each colour once.
+ASKS = [(SUBJECTS[n % 4], list(COLOURS)[(n + n // 4 + 3) % 4]) for n in range(16)]
+
+
+@dataclass(frozen=True)
+class Trial:
+    subject: str
+    colour: str
+    frames: np.ndarray
+    verdict: Verdict
+    measured: Change
+
+    def scores(self) -> dict[str, float]:
+        steps = np.diff(self.verdict.progress)
+        return {
+            "change": self.verdict.change,
+            "wobble": float(np.abs(steps).sum() - abs(steps.sum())) / 2,  # progress that was made and undone
+            "right": (self.verdict.subject, self.verdict.colour) == (self.subject, self.colour),
+            "fit": self.verdict.fit,
+            "dusk": self.verdict.dusk,
+            **self.measured._asdict(),
+        }
+
+
+def trials(generator: Generator, seeds: Iterable[int], tags: TagChoice, **settings: Any) -> list[Trial]:
+    """One clip for each seed, asking for each subject and colour in turn."""
+    results = []
+    for seed, (subject, colour) in zip(seeds, itertools.cycle(ASKS)):
+        frames = generator.generate(generator.request(prompt(subject, colour), seed, tags, **settings))
+        results.append(Trial(subject, colour, frames, judge(frames), measure(frames)))
+    return results
+
+
+def summary(results: Sequence[Trial]) -> dict[str, Estimate]:
+    scores = [trial.scores() for trial in results]
+    return {name: bootstrap([score[name] for score in scores]) for name in scores[0]}
+
+
+def table(rows: Mapping[str, Mapping[str, Estimate]]) -> str:
+    """Markdown, with one row for each summary."""
+    columns = list(next(iter(rows.values())))
+    lines = [["", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[name, *(f"{row[column]:.2f}" for column in columns)] for name, row in rows.items()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
