@@ -106,6 +106,8 @@ def open_pickle(path: Path) -> WeightFile:
         content = content.get("state_dict", content)
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
     tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
+    if max((tensor.numel() for tensor in tensors.values()), default=0) > path.stat().st_size:
+        raise damaged(path)  # a view can claim any size, and reading it would never end
     others = tuple(key for key, value in entries.items() if not torch.is_tensor(value))
     return WeightFile(path, {key: tuple(value.shape) for key, value in tensors.items()}, {}, others, tensors)
 
@@ -113,7 +115,7 @@ def open_pickle(path: Path) -> WeightFile:
 def first_unusable(tensors: Mapping[str, Tensor]) -> str | None:
     """The first key with no values, or with a NaN or an infinity, which would end as black frames."""
     for key, tensor in tensors.items():
-        if not tensor.numel() or tensor.is_complex() or tensor.is_sparse:
+        if not tensor.numel() or tensor.is_complex() or tensor.is_sparse or tensor.is_meta:
             return key
         # Any NaN or infinity reaches the extremes, and finding those needs no copy. Float8 has no such operation.
         extremes = (tensor.half() if tensor.element_size() == 1 else tensor).aminmax()

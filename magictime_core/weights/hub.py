@@ -43,14 +43,18 @@ class Remote:
     headers: dict[str, str]
 
 
-def download(repo: str, name: str, target: Path, on_progress: OnProgress | None = None) -> None:
-    """Write a repository's file to `target`, which appears only when it is whole and checked."""
-    url = hf_hub_url(repo, name)
+def download(
+    repo: str, name: str, target: Path, on_progress: OnProgress | None = None, repo_type: str = "model"
+) -> None:
+    """Write a repository's file to `target`, unless that exists. It appears only when it is whole and checked."""
+    if target.exists():
+        return
+    url = hf_hub_url(repo, name, repo_type=repo_type)
     remote = look_up(url, target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_name(f".{target.name}.lock"), timeout=0):
-            if not target.exists():
+            if not target.exists():  # another run may have just finished
                 log.info("Downloading %s to %s", url, target)
                 complete(remote, target, on_progress)
     except Timeout as error:

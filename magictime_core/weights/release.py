@@ -81,8 +81,7 @@ def fetch(
 
     target = folder / file.name
     for name in *file.beside, target.name:
-        if not target.with_name(name).exists():
-            download(file.repo, str(file.path.with_name(name)), target.with_name(name), on_progress)
+        download(file.repo, str(file.path.with_name(name)), target.with_name(name), on_progress)
     return target
 
 

@@ -47,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
         body = hub.files[self.path][start:]
         self.answer(206 if hub.honours_ranges else 200, {"Content-Length": len(body)})
         with suppress(ConnectionError):
-            self.wfile.write((body[::-1] if hub.corrupts else body)[: hub.allowances.pop(0) if hub.allowances else None])
+            self.wfile.write(
+                (body[::-1] if hub.corrupts else body)[: hub.allowances.pop(0) if hub.allowances else None]
+            )
 
     def log_message(self, *arguments):
         pass

@@ -1,0 +1,195 @@
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from huggingface_hub import constants
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.weights import release
+from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.hub import CHUNK_BYTES, HubUnavailable, download
+from magictime_core.weights.models import locate
+from tests.harness.hub import serve_hub
+from tests.weights import samples
+from tests.weights.samples import save
+
+FILE = release.MOTION_MODULE
+CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path, monkeypatch):
+    """The only hub, and the only caches, that these tests and their commands can reach."""
+    with serve_hub() as hub:
+        hub.publish(FILE.repo, FILE.path, CONTENT)
+        caches = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ASSETS_CACHE": str(tmp_path / "assets")}
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
+        for name, value in (caches | settings).items():
+            monkeypatch.setattr(constants, name, value)
+        for name, value in (caches | {"HF_ENDPOINT": hub.url, "HF_TOKEN": "made-up", "HF_HUB_OFFLINE": "0"}).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("MAGICTIME_MODELS", raising=False)
+        yield hub
+
+
+@pytest.fixture
+def published(hub, tmp_path):
+    """A small release in the authors' layout, on disk and on the hub."""
+    root = tmp_path / "MagicTime/ckpts"
+    save(root / "Base_Model/motion_module/motion_module.ckpt", samples.motion_tensors())
+    save(root / "DreamBooth/ToonYou_beta6.safetensors", samples.checkpoint_tensors())
+    save(root / "Magic_Weights/magic_adapter_s/magic_adapter_s.ckpt", samples.spatial_tensors())
+    samples.swift_folder(root / "Magic_Weights/magic_adapter_t")
+    samples.swift_folder(root / "Magic_Weights/magic_text_encoder", samples.swift_tensors(samples.TEXT_LAYER))
+    for path in root.rglob("*.*"):
+        hub.publish("BestWishYsh/MagicTime", path.relative_to(root).as_posix(), path.read_bytes())
+    return root
+
+
+def starts(hub):
+    return [start for _, start, _ in hub.transfers]
+
+
+def interrupt_download():
+    def interrupt(name, done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        release.fetch(FILE, on_progress=interrupt)
+    assert release.find(FILE) is None
+
+
+def test_a_file_is_downloaded_once_with_progress(hub, tmp_path):
+    reports = []
+    for _ in range(2):
+        path = release.fetch(FILE, tmp_path / "my [models] 花", on_progress=lambda *report: reports.append(report))
+    assert path.read_bytes() == CONTENT and starts(hub) == [0]
+    assert len(reports) > 2 and reports[-1] == ("motion_module.ckpt", len(CONTENT), len(CONTENT))
+
+
+def test_a_dataset_has_its_own_address(hub, tmp_path):
+    hub.publish("datasets/someone/clips", "a.csv", b"videoid")
+    download("someone/clips", "a.csv", tmp_path / "a.csv", repo_type="dataset")
+    assert (tmp_path / "a.csv").read_bytes() == b"videoid"
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_an_interrupted_download_resumes_in_a_later_run(hub, honours_ranges):
+    interrupt_download()
+    hub.honours_ranges = honours_ranges
+    assert release.fetch(FILE).read_bytes() == CONTENT
+    assert starts(hub) == [0, CHUNK_BYTES if honours_ranges else 0]
+
+
+def test_a_file_that_changed_on_the_hub_starts_afresh(hub):
+    interrupt_download()
+    hub.publish(FILE.repo, FILE.path, CONTENT[::-1])
+    path = release.fetch(FILE)
+    assert path.read_bytes() == CONTENT[::-1] and not list(path.parent.glob("*.partial"))
+
+
+def test_broken_connections_are_retried_while_they_bring_bytes(hub):
+    hub.allowances = [CHUNK_BYTES, 0, 0, CHUNK_BYTES, 0, 0, 0]
+    with pytest.raises(MagicTimeError, match=r"stopped at 2,097,152 .* resume"):
+        release.fetch(FILE)
+    assert release.fetch(FILE).read_bytes() == CONTENT and starts(hub)[-1] == 2 * CHUNK_BYTES
+
+
+def test_a_corrupted_download_is_thrown_away(hub):
+    hub.corrupts = True
+    with pytest.raises(MagicTimeError, match="checksum"):
+        release.fetch(FILE)
+    hub.corrupts = False
+    assert release.fetch(FILE).read_bytes() == CONTENT
+
+
+def test_the_token_goes_to_the_hub_alone(hub, tmp_path):
+    release.fetch(FILE, tmp_path / "a")
+    with serve_hub() as hub.storage:
+        hub.storage.files = hub.files
+        assert release.fetch(FILE, tmp_path / "b").read_bytes() == CONTENT
+    assert [token for *_, token in hub.transfers + hub.storage.transfers] == ["Bearer made-up", None]
+
+
+def test_a_hub_that_refuses_or_is_gone_gives_one_message(hub):
+    with pytest.raises(MagicTimeError, match="The hub has no") as missing:
+        release.fetch(release.PLAIN_SD15)
+    assert missing.type is not HubUnavailable  # the tests of the real release must fail on a wrong name, not skip
+    hub.refusal = 403
+    with pytest.raises(HubUnavailable, match=r"answered 403.* save the file as .*motion_module\.ckpt"):
+        release.fetch(FILE)
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(HubUnavailable, match="cannot be reached"):
+        release.fetch(FILE)
+
+
+def test_a_second_run_stays_out_of_a_download(hub):
+    def second_run(*progress):
+        with pytest.raises(MagicTimeError, match="Another run"):
+            release.fetch(FILE)
+
+    assert release.fetch(FILE, on_progress=second_run).read_bytes() == CONTENT and starts(hub) == [0]
+
+
+def test_a_full_or_unwritable_disk_is_reported_before_any_transfer(hub, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    with pytest.raises(MagicTimeError, match="Cannot write"):
+        release.fetch(FILE, tmp_path / "file/models")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=9))
+    with pytest.raises(MagicTimeError, match="free space"):
+        release.fetch(FILE)
+    assert not hub.transfers
+
+
+def test_the_authors_checkout_is_reused(hub, published, monkeypatch):
+    monkeypatch.setenv("MAGICTIME_MODELS", str(published.parent))
+    files = locate("release", "toonyou")
+    assert all(published in path.parents for path in (files.checkpoint, files.motion_module, *files.adapters.values()))
+    assert len(files.adapters) == 3 and not hub.transfers
+
+
+@pytest.mark.parametrize(
+    ("place", "reused"),
+    [
+        ("models/v3_sd15_mm.ckpt", True),
+        ("models/SD1.5/v3_sd15_mm.ckpt", True),
+        ("models/someone else's/motion_module.ckpt", False),
+        ("hub/models--guoyww--animatediff/snapshots/COMMIT/v3_sd15_mm.ckpt", True),
+        ("hub/models--BestWishYsh--MagicTime/snapshots/COMMIT/Base_Model/motion_module/motion_module.ckpt", True),
+    ],
+)
+def test_copies_under_other_names_and_in_the_hubs_cache_are_reused(tmp_path, place, reused):
+    copy = save(tmp_path / place.replace("COMMIT", "0" * 40), {})
+    for repo in tmp_path.glob("hub/*"):
+        (repo / "refs").mkdir()
+        (repo / "refs/main").write_text("0" * 40)
+    assert (release.fetch(FILE, search=[tmp_path / "models"]) == copy) == reused
+
+
+def test_only_what_is_needed_is_downloaded(hub, published):
+    with pytest.raises(MagicTimeError, match="no style called"):
+        locate("release", "Anime")
+    with pytest.raises(MagicTimeError, match=r"not an SD1\.5 checkpoint"):
+        locate("release", checkpoint=published / FILE.path)
+    assert not hub.transfers
+    checkpoint = published / "DreamBooth/ToonYou_beta6.safetensors"
+    assert locate("sd15", checkpoint=checkpoint).adapters == {}
+    assert read_adapter(locate("release", checkpoint=checkpoint, kinds=["text"]).adapters["text"], "text").layers
+    names = [Path(path).name for path, *_ in hub.transfers]
+    assert names == ["motion_module.ckpt", "adapter_config.json", "adapter_model.bin"]
+
+
+@pytest.mark.slow
+def test_the_download_command(magictime, published, tmp_path):
+    arguments = "download", "--style", "ToonYou", "--out", tmp_path / "out"
+    paths = json.loads(magictime(*arguments, "--json").stdout)
+    assert list(paths) == ["checkpoint", "motion_module", "spatial", "temporal", "text"]
+    assert all(tmp_path / "out" in Path(path).parents for path in paths.values())
+    os.truncate(paths["spatial"], 200)
+    assert "magic_adapter_s.ckpt is truncated" in magictime(*arguments, ok=False).stderr

@@ -1,0 +1,124 @@
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import save as to_bytes
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.container import first_unusable, open_weights
+from magictime_core.weights.summary import summarise
+from tests.weights import samples
+from tests.weights.samples import factors, save
+
+ROOT = Path(__file__).parents[2]
+ADAPTER = ROOT / "tests/fixtures/formats/adapter-1.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (samples.spatial_tensors(), "is a spatial adapter .* spatial_adapter input"),
+        (samples.swift_tensors(samples.TEXT_LAYER), "is a text adapter .* text_adapter input"),
+        (samples.motion_tensors(), r"is a motion module \(AnimateDiff v3\).* motion_module input"),
+        (samples.checkpoint_tensors(), "is an SD1.5 checkpoint.* Load Checkpoint"),
+        (factors("lora_unet_a.lora_down.weight", "lora_unet_a.lora_up.weight"), "ordinary LoRA.* Load LoRA"),
+        (samples.swift_tensors("unet.conv_in"), "ordinary LoRA"),
+        (samples.swift_tensors("transformer.blocks.0.attn1.to_q"), "a LoRA for a transformer"),
+        ({"optimizer": {}, "step": 7}, "trainer's saved state"),
+        ({"state": {}, "param_groups": []}, "trainer's saved state"),
+        ({"controlnet_mid_block.weight": torch.ones(1)}, "ControlNet"),
+        ({"fc.weight": torch.ones(1)}, "unknown weights, such as fc.weight"),
+        ([1, 2], "without weights"),
+        ({"a": torch.ones(1).expand(2**50)}, "damaged"),
+    ],
+)
+def test_a_file_in_the_wrong_slot_is_named_for_what_it_is(tmp_path, content, message):
+    with pytest.raises(MagicTimeError, match=message):
+        read_adapter(save(tmp_path / "magic_adapter_t.ckpt", content), "temporal")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html><title>Sign in</title>", "web page"),
+        (b'{"error": "Entry not found"}', "not a weight file"),
+        (b"PK\x03\x04" + bytes(99), "rename it"),
+        (to_bytes({"a": torch.ones(9)})[:-1], "truncated"),
+        (to_bytes({"a": torch.ones(9)}, {"format": "magictime", "format_version": "2"}), "Update MagicTime"),
+    ],
+    ids=range(7),
+)
+def test_files_that_hold_no_usable_weights(tmp_path, content, message):
+    (tmp_path / "a.safetensors").write_bytes(content)
+    with pytest.raises(MagicTimeError, match=rf"a\.safetensors .*{message}"):
+        open_weights(tmp_path / "a.safetensors")
+
+
+def test_a_pickle_never_runs_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "plain.ckpt").write_bytes(pickle.dumps(MakesAFolder()))
+    for path in tmp_path / "plain.ckpt", save(tmp_path / "archive.ckpt", {"a": MakesAFolder()}):
+        with pytest.raises(MagicTimeError, match="could run code"):
+            open_weights(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float8_e5m2])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_one_bad_value_is_found_wherever_it_is(dtype, value):
+    for index in 0, 17, 500, 1002:
+        bad = torch.ones(1003)
+        bad[index] = value
+        assert first_unusable({"good": torch.ones(3).to(dtype), "bad": bad.to(dtype)}) == "bad"
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.booleans(), st.integers(0, 900), st.binary(min_size=1, max_size=2), st.booleans())
+def test_a_damaged_file_reads_or_gives_a_message(tmp_path_factory, own, position, damage, cut):
+    path = save(tmp_path_factory.mktemp("fuzzed") / "magic_adapter_s.ckpt", samples.spatial_tensors())
+    content = (ADAPTER if own else path).read_bytes()
+    path.write_bytes(content[:position] if cut else content[:position] + damage + content[position + len(damage) :])
+    try:
+        json.dumps(summarise(path), allow_nan=False)
+        assert read_adapter(path, "spatial").layers and not cut
+    except MagicTimeError as error:
+        assert path.name in str(error)
+
+
+def test_a_summary_says_what_is_known_and_what_is_not(tmp_path):
+    assert summarise(samples.swift_folder(tmp_path / "t"))["scale"] == 0.5
+    assert summarise(save(tmp_path / "s.ckpt", samples.spatial_tensors()))["scale"] is None
+    motion = summarise(save(tmp_path / "m.safetensors", samples.motion_tensors(middle=True)))
+    assert "v2" in motion["description"] and (motion["max_frames"], motion["contains_temporal"]) == (32, None)
+    assert summarise(ADAPTER.with_name("model-1"))["card"]["objective"] == "velocity"
+
+
+def test_inspect_prints_text_or_json_and_checks_values_when_asked(magictime, tmp_path):
+    assert "is a spatial adapter" in magictime("inspect", ADAPTER).stdout
+    summary = json.loads(magictime("inspect", ADAPTER, "--json").stdout)
+    assert (summary["kind"], summary["backbone"], summary["ranks"]) == ("spatial", "wan", [3])
+    assert "does not exist" in magictime("inspect", tmp_path / "missing", ok=False).stderr
+    with pytest.raises(MagicTimeError, match="not finite"):
+        summarise(save(tmp_path / "a.safetensors", {"a": torch.tensor([torch.nan])}), check=True)
+
+
+def test_summarising_safetensors_leaves_torch_unimported():
+    script = (
+        "import sys, pathlib, magictime_core.weights.summary as s;"
+        "s.summarise(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, ADAPTER], cwd=ROOT).returncode == 0
