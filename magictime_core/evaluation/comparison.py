@@ -26,7 +26,7 @@ def summary_table(report: Report) -> list[list[str]]:
         rows.append([metric, *(_figure(scored.scores[metric]) for scored in report.sets)])
         differences = [scored.differences.get(metric) for scored in report.sets]
         if any(differences):
-            rows.append([f"  less {report.sets[0].name}, paired", *(f"{d:+.3f}" if d else "" for d in differences)])
+            rows.append([f"  difference from {report.sets[0].name}", *(f"{d:+.3f}" if d else "" for d in differences)])
     return rows
 
 

@@ -17,6 +17,7 @@ from .sets import ClipSet, sample_frames, subject
 
 FORMAT_VERSION = 1
 MAX_THREADS = 8
+DECODED_SIDE = 96  # FFmpeg does most of the shrinking, as it is quicker at it
 MEAN_INTERVAL = f"95% percentile bootstrap, {RESAMPLES} resamples of clips; the runs of one prompt are one sample"
 
 Track = Callable[[Sequence[Any], str], Iterable[Any]]  # yields the items, showing progress under a label
@@ -91,7 +92,7 @@ def _score(clips: ClipSet, track: Track) -> Scored:
 def _measure(clip: Clip) -> Change | str:
     """The clip's scores, or why it has none."""
     try:
-        return measure(sample_frames(clip, longest=4 * SIDE))
+        return measure(sample_frames(clip, DECODED_SIDE))
     except (MagicTimeError, OSError) as error:
         return str(error)
 

@@ -14,7 +14,7 @@ from ..prompt_lists import Prompt
 from ..prompts import TAGS
 from ..video.choice import even_frames
 from ..video.clips import Clip, find_clips
-from ..video.read import probe, read_frames, size_within
+from ..video.read import probe, size_within, stream_frames
 from ..video.write import read_settings
 from .change import FRAMES
 
@@ -60,7 +60,8 @@ def sample_frames(clip: Clip, longest: int) -> np.ndarray:
     info = probe(clip)
     if info.frames < 2:
         raise MagicTimeError(f"{clip} has only one frame, so nothing in it can change.")
-    return read_frames(clip, even_frames(info.times, min(FRAMES, info.frames)), size_within(info, longest))
+    chosen = even_frames(info.times, min(FRAMES, info.frames))
+    return np.stack(list(stream_frames(clip, size_within(info, longest), chosen, rough=True)))
 
 
 def _folder_set(name: str, folder: Path) -> ClipSet:

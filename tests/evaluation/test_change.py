@@ -92,9 +92,10 @@ def test_one_frame_and_floats_are_refused():
 def test_amplitude_follows_the_true_progress_of_the_procedural_footage(subject):
     truth = np.linspace(0, 1, 8)
     found = [measure(example(subject, "red", (0, end), seed=seed)) for seed, end in enumerate(truth)]
-    assert spearmanr(truth, [change.amplitude for change in found]).statistic > 0.95
-    assert found[-1].coherence > 0.75
-    assert measure(example(subject, "red", (0.5, 0.5), drift=0.3)).amplitude < found[-1].amplitude / 3
+    correlation = spearmanr(truth, [change.amplitude for change in found]).statistic
+    pan = measure(example(subject, "red", (0.5, 0.5), drift=0.3)).amplitude
+    print(f"\n{subject}: {found[-1]}, rank correlation {correlation:.2f}, pan's amplitude {pan:.3f}")
+    assert correlation > 0.95 and found[-1].coherence > 0.75 and pan < found[-1].amplitude / 3
 
 
 @pytest.fixture
@@ -109,8 +110,10 @@ def test_real_time_lapses_beat_their_controls(footage, name):
     frames = footage(name)
     real = measure(frames)
     assert real.amplitude > 0.1
-    assert all(measure(control(frames)).amplitude < 0.02 for control in CONTROLS.values())
-    assert measure(shuffled(frames)).coherence < real.coherence - 0.15
+    controls = {label: round(measure(control(frames)).amplitude, 3) for label, control in CONTROLS.items()}
+    jumbled = measure(shuffled(frames)).coherence
+    print(f"\n{name}: {real}, controls' amplitude {controls}, shuffled coherence {jumbled:.2f}")
+    assert max(controls.values()) < 0.02 and jumbled < real.coherence - 0.15
 
 
 def test_real_cuts_are_incoherent_and_running_water_is_no_change(footage):
