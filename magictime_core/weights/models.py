@@ -114,6 +114,9 @@ def read_card(folder: Path) -> ModelCard:
         fault = error.errors()[0]
         raise MagicTimeError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error
     check_settings(path, document, asdict(card))
+    for name in "objective", "latent_scale":  # the weights do not show these, and a wrong one gives noise
+        if name not in document:
+            raise MagicTimeError(f"{path} must give {name}. The release's is {getattr(card, name)}.")
     return card
 
 

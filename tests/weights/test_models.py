@@ -71,6 +71,7 @@ def test_a_card_reads_back(tmp_path):
     ("change", "message"),
     [
         ({"format_version": 2}, "Update MagicTime"),
+        ({"latent_scale": 0.5}, "must give objective"),
         ({"objective": "flow"}, "objective"),
         ({"defaults": {"step": 3}}, "no setting called step"),
         ({"defaults": {"steps": "many"}}, r"defaults\.steps"),
