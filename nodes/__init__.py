@@ -3,6 +3,7 @@
 from comfy_api.v0_0_2 import ComfyExtension, io
 
 from .adapter_loader import MagicAdapterLoader
+from .caption import MagicCaptionVideo
 from .extractor import MagicFrameExtractor
 from .model_loader import MagicModelLoader
 from .sampler import MagicTimeSampler
@@ -15,6 +16,7 @@ NODES: list[type[io.ComfyNode]] = [
     MagicTextEncode,
     MagicTimeSampler,
     MagicFrameExtractor,
+    MagicCaptionVideo,
     MagicScoreClips,
 ]
 

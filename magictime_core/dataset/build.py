@@ -1,5 +1,6 @@
 """From a pile of videos to a dataset (section 3.2): survey, caption, apply the user's edits, export and write."""
 
+import json
 import os
 from collections import Counter
 from contextlib import nullcontext
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import exclusive, write_json
+from ..files import exclusive, write_text
 from ..tables import Row
 from .captioners import Captioner
 from .captioning import Answers, Captioning, Question
@@ -52,7 +53,7 @@ def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
     writes = team.rank == 0 and not options.dry_run
     with exclusive(out) if writes else nullcontext():
         if writes:
-            _write_info(out, root, source)
+            _write_info(out, root, source, next(iter(videos)))
         ledger = _read_ledger(out, team)
         store = Store(out, read_only=options.dry_run)
         candidates = survey(root, videos, options.rules, ledger, store, team)
@@ -82,11 +83,12 @@ def _check_target(source: Path, out: Path) -> None:
         raise MagicTimeError(f"{out} already exists and is not a dataset. Choose a new or empty folder.")
 
 
-def _write_info(out: Path, root: Path, source: Path) -> None:
+def _write_info(out: Path, root: Path, source: Path, first_video: str) -> None:
     """The source is recorded both ways, so that the dataset can be moved with it or without it."""
     relative = Path(os.path.relpath(root, out)) if root.drive == out.drive else root
     info = {"magictime_format": FORMAT_VERSION, "source": relative.as_posix(), "absolute_source": root.as_posix()}
-    write_json(out / INFO, info if source == root else info | {"only": source.name})
+    info |= {"first_video": first_video} | ({} if source == root else {"only": source.name})
+    write_text(out / INFO, json.dumps(info, indent=2) + "\n")  # escaped, as a file's name need not be valid text
 
 
 def _read_ledger(out: Path, team: Team) -> Ledger:

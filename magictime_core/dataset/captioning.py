@@ -1,15 +1,16 @@
 """Captioning a dataset's shots, keeping each answer as it arrives so that none is paid for twice."""
 
 from dataclasses import astuple, dataclass
+from functools import partial
 
+import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..video.choice import even_frames
 from ..video.clips import Clip
-from ..video.read import probe, read_frames, size_within
+from ..video.read import probe, read_frames
 from .captioners import BadAnswer, Captioner, NoAnswer
-from .fusion import KEYFRAME_SIDE, KEYFRAMES, Fusion, Prompts, Verdict
+from .fusion import KEYFRAMES, Fusion, Prompts, Verdict, read_keyframes
 from .store import Store, digest
 
 
@@ -64,10 +65,9 @@ class Captioning:
         self.store.save(key, answers)
         return answers
 
-    def _read_keyframes(self, clip: Clip) -> list:
+    def _read_keyframes(self, clip: Clip) -> list[np.ndarray]:
         try:
-            info = probe(clip)
-            return list(read_frames(clip, even_frames(info.times, self.keyframes), size_within(info, KEYFRAME_SIDE)))
+            return read_keyframes(probe(clip), partial(read_frames, clip), self.keyframes)
         except MagicTimeError as error:
             raise NoAnswer(str(error)) from error
 

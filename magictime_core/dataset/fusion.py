@@ -13,6 +13,9 @@ from pydantic import BaseModel
 
 from ..errors import MagicTimeError
 from ..files import check_version, read_text
+from ..video.choice import even_frames
+from ..video.clips import ClipInfo, Size
+from ..video.read import size_within
 from .captioners import BadAnswer, Captioner
 
 PROMPTS_FILE = Path(__file__).with_name("prompts.yaml")
@@ -39,6 +42,10 @@ class Verdict(BaseModel):
     category: str = ""
     reasoning: str = ""
 
+    def report(self, descriptions: Sequence[str]) -> str:
+        verdict = f"Reasoning: {self.reasoning}\nTime-lapse: {'yes' if self.timelapse else 'no'}"
+        return f"{_numbered(descriptions)}\n\n{verdict}\nCaption: {self.caption}"
+
 
 @dataclass(frozen=True)
 class Prompts:
@@ -60,6 +67,11 @@ def read_caption_prompts(path: Path = PROMPTS_FILE) -> Prompts:
     return Prompts(document["keyframes"], document["fusion"])
 
 
+def read_keyframes(info: ClipInfo, read: Callable[[list[int], Size], np.ndarray], count: int) -> list[np.ndarray]:
+    """Evenly spaced from the first frame to the last, by a function of frame numbers and a size."""
+    return list(read(even_frames(info.times, count), size_within(info, KEYFRAME_SIDE)))
+
+
 @dataclass(frozen=True)
 class Fusion:
     """The two requests for one clip. Each raises BadAnswer once its attempts are spent."""
@@ -74,8 +86,7 @@ class Fusion:
         return self._ask(prompt, keyframes, lambda answer: parse_frames(answer, len(keyframes), self.prompts.keyframes))
 
     def fuse(self, descriptions: Sequence[str]) -> Verdict:
-        lines = "\n".join(f"Frame {number}: {text}" for number, text in enumerate(descriptions, start=1))
-        prompt = self._fill(self.prompts.fusion, len(descriptions), frames=lines)
+        prompt = self._fill(self.prompts.fusion, len(descriptions), frames=_numbered(descriptions))
         return self._ask(prompt, [], lambda answer: parse_verdict(answer, self.prompts.fusion))
 
     def _fill(self, template: str, count: int, frames: str = "") -> str:
@@ -92,7 +103,7 @@ class Fusion:
                 fault = error
                 # Without a change to the prompt, a model that does not sample would repeat itself.
                 reminder += "\nAn earlier answer could not be used. Be brief, and give every labelled line."
-        raise fault
+        raise BadAnswer(f"{self.captioner.model} was asked {ATTEMPTS} times, and {fault}")
 
 
 def parse_frames(answer: str, count: int, template: str = "") -> list[str]:
@@ -116,6 +127,10 @@ def parse_verdict(answer: str, template: str = "") -> Verdict:
         category=category[0] if category else "",
         reasoning=fields.get("reasoning", "")[: CAPTION_LENGTHS.stop],
     )
+
+
+def _numbered(descriptions: Sequence[str]) -> str:
+    return "\n".join(f"Frame {number}: {text}" for number, text in enumerate(descriptions, start=1))
 
 
 def _fields(answer: str) -> dict[str, str]:

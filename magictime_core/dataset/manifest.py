@@ -75,7 +75,8 @@ def source_folder(dataset: Path) -> Path:
     """The folder that the file names in a dataset's table are relative to."""
     info = read_info(dataset)
     places = [(dataset.resolve() / str(info[key])).resolve() for key in ("source", "absolute_source") if key in info]
-    return next(filter(Path.is_dir, places), places[0]) if places else dataset
+    holding = [place for place in places if (place / str(info.get("first_video", ""))).exists()]
+    return [*holding, *places, dataset][0]
 
 
 def clip_in(row: Row, sources: Path) -> Clip | None:

@@ -13,6 +13,7 @@ BLANK_DEVIATION = 2.0
 NOISE = 8  # how far compression moves a pixel of a thumbnail
 MOVING_SHARE = 0.001
 PRINT_SIDE, PRINT_PARTS = 12, 4
+COPY_WORST, COPY_MEAN = 16, 3  # how far resizing and heavy compression move the levels of a fingerprint
 
 
 def is_blank(samples: np.ndarray) -> bool:
@@ -44,6 +45,7 @@ def exact_crop(frame: np.ndarray, bars: tuple[int, int], thumbnail_shape: Sequen
     height, width = lit.shape
     across = min(_margin(lit.T)[0], (bars[0] + 1) * width // thumbnail_shape[1]) if bars[0] else 0
     down = min(_margin(lit)[0], (bars[1] + 1) * height // thumbnail_shape[0]) if bars[1] else 0
+    across, down = across + across % 2, down + down % 2  # a line at the edge may be half black
     return across, down, width - across, height - down
 
 
@@ -68,22 +70,24 @@ def find_duplicates(fingerprints: Sequence[str]) -> dict[int, int]:
     tree, originals = KDTree(quadrants), dict[int, int]()
     for first in range(len(prints)):
         if first not in originals:
-            near = np.array(tree.query_ball_point(quadrants[first], NOISE, p=np.inf))
+            near = np.array(tree.query_ball_point(quadrants[first], COPY_WORST, p=np.inf))
             near = near[near > first]
-            same = np.abs(prints[near].astype(np.int16) - prints[first]).max(axis=1) <= NOISE
+            apart = np.abs(prints[near].astype(np.int16) - prints[first])
+            same = (apart.max(axis=1) <= COPY_WORST) & (apart.mean(axis=1) <= COPY_MEAN)
             originals |= {later: first for later in near[same].tolist() if later not in originals}
     return originals
 
 
 def _lit(frame: np.ndarray) -> np.ndarray:
-    return (frame[..., 0] > BLACK) | (frame[..., 1] > BLACK) | (frame[..., 2] > BLACK)
+    """By brightness, since video stores colour at half size and so spills it into the bars."""
+    return np.asarray(Image.fromarray(frame).convert("L")) > BLACK
 
 
 def _margin(lit: np.ndarray) -> tuple[int, int]:
     """How many rows are dark at both ends, and a row just inside the nearer edge. A small logo does not light a row."""
     rows = np.flatnonzero(lit.mean(axis=1) > 0.1)
     if not len(rows):
-        return 0, 0
+        return len(lit) // 2, len(lit) // 2
     first, last = int(rows[0]), int(rows[-1])
     above, below = first, len(lit) - 1 - last
     return (above, min(first + 1, last)) if above <= below else (below, max(last - 1, first))

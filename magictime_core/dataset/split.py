@@ -89,7 +89,11 @@ def _examine(path: Path, info: ClipInfo, scan: Scan, frames: range, samples: np.
         scale = samples.shape[2] / info.width
         across, down = (min(round(edge * scale), bar + 1) for edge, bar in zip(crop, bars))
         inside = samples[:, down : samples.shape[1] - down, across : samples.shape[2] - across]
-        samples, crop = (inside, crop) if inside.size and any(crop[:2]) else (samples, None)
+        samples, crop = (
+            (inside, crop)
+            if inside.size and any(crop[:2]) and crop[0] < crop[2] and crop[1] < crop[3]
+            else (samples, None)
+        )
     left, top, right, bottom = crop or (0, 0, info.width, info.height)
     width, height = right - left, bottom - top
     shot = Shot(

@@ -1,0 +1,66 @@
+"""Captions one video by Multi-view Text Fusion, as a dataset build does for each shot."""
+
+from typing import Any
+
+from comfy import model_management
+from comfy.utils import ProgressBar
+from comfy_api.v0_0_2 import io, ui
+
+from magictime_core.dataset.captioners import LOCAL_MODEL, MAX_TOKENS, Captioner, LocalCaptioner, workflow_captioner
+from magictime_core.dataset.curate import split_hashtags
+from magictime_core.dataset.fusion import KEYFRAMES, MAX_KEYFRAMES, Fusion, read_caption_prompts, read_keyframes
+
+from .footage import open_footage
+
+
+class MagicCaptionVideo(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="MagicCaptionVideo",
+            display_name="Magic Caption Video",
+            category="MagicTime",
+            description="Writes a caption that tells a video's change in order, and judges whether it is a time-lapse.",
+            is_output_node=True,
+            inputs=[
+                io.MultiType.Input("video", [io.Video, io.Image], tooltip="One shot, or its frames as a batch."),
+                io.String.Input("model", default=LOCAL_MODEL, tooltip="A transformers model, or the server's model."),
+                io.String.Input(
+                    "server",
+                    default="",
+                    tooltip="Empty runs the model here. Else an OpenAI-compatible address on this machine, or the one "
+                    "in the environment variable OPENAI_BASE_URL.",
+                ),
+                io.String.Input("title", default="", tooltip="Helps the model name the subject."),
+                io.String.Input("hashtags", default="", tooltip="More hints, such as #rose #garden."),
+                io.Int.Input("keyframes", default=KEYFRAMES, min=2, max=MAX_KEYFRAMES, tooltip="Frames that it sees."),
+                io.Int.Input("max_tokens", default=MAX_TOKENS, min=1, max=65536, tooltip="The longest answer."),
+            ],
+            outputs=[
+                io.String.Output("caption", tooltip="The change, from its first state to its last."),
+                io.Boolean.Output("is_timelapse", tooltip="The model's verdict."),
+                io.String.Output("report", tooltip="Each keyframe's description, the reasoning and the caption."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls, video: Any, model: str, server: str, title: str, hashtags: str, keyframes: int, max_tokens: int
+    ) -> io.NodeOutput:
+        with open_footage(video) as footage:
+            frames = read_keyframes(footage.info, footage.read, keyframes)
+        captioner = _captioner(server.strip(), model.strip(), max_tokens)
+        fusion = Fusion(captioner, read_caption_prompts(), title, split_hashtags(hashtags))
+        bar = ProgressBar(2)
+        descriptions = fusion.describe(frames)
+        bar.update(1)  # this is also where Cancel takes effect
+        verdict = fusion.fuse(descriptions)
+        report = verdict.report(descriptions)
+        return io.NodeOutput(verdict.caption, verdict.timelapse, report, ui=ui.PreviewText(report))
+
+
+def _captioner(server: str, model: str, max_tokens: int) -> Captioner:
+    if server:
+        return workflow_captioner(server, model, max_tokens)
+    model_management.unload_all_models()  # ComfyUI cannot make room for a model that it does not manage
+    return LocalCaptioner(model or LOCAL_MODEL, max_tokens, str(model_management.get_torch_device()))

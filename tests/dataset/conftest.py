@@ -1,0 +1,34 @@
+import pytest
+
+from magictime_core.dataset.captioners import ServerCaptioner
+from tests.dataset.footage import save, serve, shot
+
+
+@pytest.fixture(autouse=True)
+def no_real_key(monkeypatch):
+    for name in "OPENAI_API_KEY", "OPENAI_BASE_URL":
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Two time-lapses and a street."""
+    for seed, name in enumerate(["bud", "ice", "street"]):
+        save(tmp_path / "raw" / f"{name}.mp4", shot(seed))
+    return tmp_path / "raw"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my data ü"
+
+
+@pytest.fixture
+def server():
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture
+def captioner(server):
+    return ServerCaptioner(server.url, "stand-in", concurrency=1)

@@ -1,0 +1,95 @@
+"""Tiny videos whose content is known, and a stand-in for an OpenAI-compatible server."""
+
+import json
+import re
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+from PIL import Image
+
+from magictime_core.dataset.build import Options, build
+from magictime_core.dataset.team import Team
+from magictime_core.tables import read_table, write_table
+from magictime_core.video.write import write_video
+
+
+def shot(seed, frames=20, size=(96, 64)):
+    """A disc that grows on a background of its own."""
+    rng = np.random.default_rng(seed)
+    ground = np.asarray(Image.fromarray(rng.integers(40, 230, (6, 8, 3), np.uint8)).resize(size, Image.BICUBIC))
+    y, x = np.mgrid[-1 : 1 : size[1] * 1j, -1 : 1 : size[0] * 1j]
+    radii = np.linspace(0.1, 0.5, frames)[:, None, None]
+    return np.where((np.hypot(x, y) < radii)[..., None], np.uint8([250, 240, 30]), ground)
+
+
+def save(path, *shots):
+    write_video(path, np.concatenate(shots), 10)
+    return path
+
+
+def run(source, out, **options):
+    return build(source, out, Options(**options), Team(workers=2))
+
+
+def by_file(out, table="clips.csv"):
+    return {row["file"]: row for row in read_table(out / table, "videoid")}
+
+
+def edit(table, file, **cells):
+    """Change a row, or delete it if no cells are given."""
+    rows = read_table(table, "videoid")
+    changed = [row | cells if row["file"] == file else row for row in rows if cells or row["file"] != file]
+    write_table(table, list(rows[0] | cells), changed)
+
+
+def completion(text, finish_reason="stop", **message):
+    choice = {"index": 0, "finish_reason": finish_reason, "message": {"role": "assistant", "content": text, **message}}
+    return 200, {"id": "1", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice]}
+
+
+def good_answer(prompt, images):
+    """Clips with `street` in their title are not time-lapses."""
+    title = re.findall("Title: (.*)", prompt)[-1]
+    if images:
+        return completion("\n".join(f"Frame {n}: Stage {n} of {title}." for n in range(1, images + 1)))
+    verdict = "no" if "street" in title else "yes"
+    return completion(f"Reasoning: It grows.\nTime-lapse: {verdict}\nCategory: Plants\nCaption: All about {title}.")
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests = []  # (prompt, number of images, headers)
+        self.script = []  # the next replies, each (status, body) or a function of the request; then `answer`
+        self.answer = good_answer
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        *images, text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+        self.server.requests.append((text["text"], len(images), self.headers))
+        reply = self.server.script.pop(0) if self.server.script else self.server.answer
+        status, body = reply(text["text"], len(images)) if callable(reply) else reply
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for header in ("Content-Type", "application/json"), ("Content-Length", len(data)), ("retry-after-ms", 1):
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def serve():
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,152 @@
+import contextlib
+import os
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from magictime_core.dataset.captioners import BadAnswer, ServerCaptioner, is_loopback, workflow_captioner
+from magictime_core.dataset.fusion import Verdict, parse_frames, parse_verdict, read_caption_prompts
+from magictime_core.dataset.survey import Rules
+from magictime_core.errors import MagicTimeError
+from tests.dataset.footage import by_file, completion, good_answer, run, serve
+
+GOOD = "Time-lapse: yes\nCaption: A bud opens."
+FRAMES = "\n".join(f"Frame {number}: A bud." for number in range(1, 9))
+EXAMPLE = read_caption_prompts().fusion.split("The answer:")[1]
+
+
+def test_two_requests_make_the_caption_and_the_verdict_closes_the_loop(source, out, server, captioner):
+    (source / "bud.info.json").write_text('{"title": "A rose in a week", "view_count": 900, "tags": ["Roses"]}')
+    planned = run(source, out, captioner=captioner, dry_run=True)
+    assert not server.requests and not out.exists()
+    run(source, out, captioner=captioner)
+    sent = len(server.requests), sum(images for _, images, _ in server.requests)
+    assert (planned.requests, planned.images) == sent == (6, 24)
+    assert "Title: A rose in a week\nHashtags: roses" in server.requests[0][0]
+    assert "Frame 8: Stage 8 of A rose in a week." in server.requests[1][0]
+    bud = by_file(out)["bud.mp4"]
+    assert (bud["name"], bud["is_transmit"], bud["category"]) == ("All about A rose in a week.", "0", "plants")
+    assert by_file(out, "rejected.csv")["street.mp4"]["reason"].startswith("not a time-lapse")
+
+    os.utime(source / "ice.mp4", (1, 1))
+    run(source.rename(source.with_name("moved")), out, captioner=captioner, keep_ordinary=True)
+    street = by_file(out)["street.mp4"]
+    assert (street["kind"], street["is_transmit"], len(server.requests)) == ("ordinary", "1", 6)
+
+
+def test_own_captions_and_labels_come_first(source, out, server, captioner):
+    (source / "bud.txt").write_text("My own words.")
+    (source / "ordinary").mkdir()
+    (source / "ice.mp4").rename(source / "ordinary/ice.mp4")
+    run(source, out, captioner=captioner)
+    assert by_file(out)["bud.mp4"]["name"] == "My own words." and len(server.requests) == 4
+    assert by_file(out)["ordinary/ice.mp4"]["kind"] == "ordinary"
+
+
+def test_requests_run_concurrently(source, out, server):
+    together = threading.Barrier(3, timeout=60)
+    server.answer = lambda *request: (together.wait(), good_answer(*request))[1]
+    assert run(source, out, captioner=ServerCaptioner(server.url, "m")).clips == 2
+
+
+def test_rate_limits_time_outs_and_bad_answers_are_retried(source, out, server):
+    released = threading.Event()
+    server.script = [(429, {}), (503, {}), lambda *_: (released.wait(60), (500, {}))[1], completion("Hello!")]
+    run(source / "bud.mp4", out, captioner=ServerCaptioner(server.url, "m", timeout=1))
+    released.set()
+    assert by_file(out)["bud.mp4"]["name"] == "All about bud."
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (completion(None, refusal="No."), "refused"),
+        (completion(GOOD, "content_filter"), "refused"),
+        (completion("Time-lapse: no\nCaption: I'm sorry, I can't help with that."), "refused"),
+        (completion(GOOD, "length"), "cut off"),
+        (completion(None), "no `Caption:` line"),
+        (completion("Time-lapse: yes or no\nCaption: A bud opens."), "no `Time-lapse"),
+        (completion(EXAMPLE), "repeated an example"),
+    ],
+)
+def test_bad_answers_are_recorded_and_never_become_captions(source, out, server, captioner, reply, cause):
+    server.script = [completion(FRAMES), reply, reply, reply]
+    for _ in range(2):
+        assert run(source / "bud.mp4", out, captioner=captioner).clips == 0
+    rejected = by_file(out, "rejected.csv")["bud.mp4"]
+    assert cause in rejected["reason"] and not rejected["name"] and len(server.requests) == 4
+    assert run(source / "bud.mp4", out, captioner=captioner, rules=Rules(retry_failed=True)).clips == 1
+    assert [images for _, images, _ in server.requests[4:]] == [0]  # the keyframes were already paid for
+
+
+@pytest.mark.parametrize("replies", [[(429, {})] * 5, [(400, {})], [(200, b"<html>")], [(200, {"choices": []})]])
+def test_a_failed_request_costs_one_clip_until_the_next_build(source, out, server, captioner, replies):
+    server.script = list(replies)
+    assert run(source, out, captioner=captioner).rejected == {"no answer": 1, "not a time-lapse": 1}
+    assert run(source, out, captioner=captioner).rejected == {"not a time-lapse": 1}
+
+
+@pytest.mark.parametrize(("status", "message"), [(401, "Check the key"), (404, "model's name")])
+def test_a_wrong_key_or_model_stops_the_build_without_showing_the_key(
+    source, out, server, monkeypatch, status, message
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    server.answer = (status, {"error": {"message": "Nothing for sk-secret"}})
+    with pytest.raises(MagicTimeError, match=message) as raised:
+        run(source, out, captioner=ServerCaptioner(server.url, "m"))
+    assert "sk-secret" not in str(raised.value) and server.requests[0][2]["Authorization"] == "Bearer sk-secret"
+
+
+def test_a_server_that_has_stopped_is_named():
+    with serve() as stopped:
+        captioner = ServerCaptioner(stopped.url, "m")
+    captioner._client.max_retries = 0
+    with pytest.raises(MagicTimeError, match=f"Cannot reach {stopped.url}"):
+        captioner.ask("Title: x", [])
+
+
+def test_a_workflow_gets_the_key_only_for_the_users_own_server(server, monkeypatch):
+    secrets = {"OPENAI_API_KEY": "secret", "OPENAI_ORG_ID": "secret", "OPENAI_CUSTOM_HEADERS": "X-Key: secret"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    workflow_captioner(server.url, "m", 9).ask("Title: x", [])
+    assert "secret" not in str(server.requests[0][2])
+    with pytest.raises(MagicTimeError, match="OPENAI_BASE_URL"):
+        workflow_captioner("https://localhost.invalid/v1", "m", 9)  # refused before any client exists
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
+    workflow_captioner(server.url, "m", 9).ask("Title: x", [])
+    assert server.requests[1][2]["Authorization"] == "Bearer secret"
+
+
+@pytest.mark.parametrize("url", ["localhost:11434", "http://me:secret@localhost", "http://a?key=secret", "http://a:b"])
+def test_malformed_addresses_are_refused_without_being_repeated(url):
+    with pytest.raises(MagicTimeError, match="address looks like") as raised:
+        is_loopback(url)
+    assert "secret" not in str(raised.value)
+
+
+def test_answers_are_read_through_markdown_thoughts_and_chatter():
+    answer = "<think>Caption: no</think>Sure!\n- **Time-Lapse:** Yes.\n**Caption**:\n A bud\nopens.\n\nAnything else?"
+    assert parse_verdict(answer) == Verdict(caption="A bud opens.", timelapse=True)
+    assert parse_frames("```\n1. Frame 1: A bud.\r\n2. Frame 2: A rose.\n```", 2) == ["A bud.", "A rose."]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.sampled_from(["Caption:", "Time-lapse: yes", "A bud opens", *"\n* \0\ud800"])).map("".join))
+def test_any_answer_is_a_clean_caption_or_a_bad_answer(answer):
+    with contextlib.suppress(BadAnswer):
+        verdict = parse_verdict(answer)
+        assert verdict.model_dump_json() and verdict.caption.isprintable()
+
+
+def test_prompts_can_be_replaced(source, out, server, captioner, tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text('version: 1\nkeyframes: "For $5, Title: $title"\nfusion: "$frames Title: $title"')
+    run(source / "bud.mp4", out, captioner=captioner, prompts=read_caption_prompts(path))
+    assert server.requests[0][0] == "For $5, Title: bud"
+    for text, message in ("a: [", "not valid YAML"), ("", "must hold"), ("{version: 1, keyframes: a, fusion: b}", "fr"):
+        path.write_text(text)
+        with pytest.raises(MagicTimeError, match=message):
+            read_caption_prompts(path)

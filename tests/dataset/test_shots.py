@@ -1,0 +1,139 @@
+"""Curating and splitting."""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from magictime_core.dataset import split
+from magictime_core.dataset.curate import Filters, describe
+from magictime_core.dataset.manifest import read_manifest
+from magictime_core.dataset.screening import find_bars, find_duplicates, fingerprint
+from magictime_core.dataset.survey import Rules
+from magictime_core.errors import MagicTimeError
+from magictime_core.video import decode
+from magictime_core.video.read import read_frames
+from tests.dataset.footage import by_file, edit, run, save, shot
+
+POPULAR = {"title": "A bean sprouts #Beans", "view_count": 5000, "tags": ["timelapse"], "description": ""}
+
+
+def reasons(out):
+    return {file: row["reason"].partition(":")[0] for file, row in by_file(out, "rejected.csv").items()}
+
+
+@pytest.mark.parametrize(
+    ("info", "objection"),
+    [
+        (POPULAR, ""),
+        (POPULAR | {"title": "Wow #timelapse #plants"}, "short title"),
+        (POPULAR | {"view_count": 0}, "few views"),
+        (POPULAR | {"view_count": None}, ""),
+        (POPULAR | {"title": "A bean sprouts, part #2", "tags": []}, "no hashtags"),
+        (POPULAR | {"description": "Subscribe! #Shorts"}, "irrelevant hashtags"),
+        ({"title": "From a site without hashtags", "view_count": 5000}, ""),
+        ({"title": "Mine"}, ""),
+    ],
+)
+def test_the_papers_filters(tmp_path, info, objection):
+    (tmp_path / "a.b.info.json").write_text(json.dumps(info))
+    assert Filters().objection(describe(tmp_path / "a.b.webm", "a.b.webm", None)).partition(":")[0] == objection
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(
+    st.dictionaries(
+        st.sampled_from(list(POPULAR)),
+        st.recursive(st.none() | st.floats() | st.integers() | st.text("#a 1\0\ud800"), st.lists, max_leaves=3),
+    )
+)
+def test_any_info_file_gives_metadata_or_a_message(tmp_path_factory, info):
+    folder = tmp_path_factory.getbasetemp()
+    (folder / "fuzz.info.json").write_text(json.dumps(info))
+    with contextlib.suppress(MagicTimeError):
+        video = describe(folder / "fuzz.mp4", "fuzz.mp4", None)
+        assert b"\0" not in (video.title + Filters().objection(video)).encode()
+
+
+def test_a_metadata_table_curates_and_the_user_overrules(source, out):
+    (source / "ice.mp4").rename(source / "Ice [-x_1].mp4")
+    (source / "metadata.csv").write_text(
+        "My videos\nID;Title;Tags;Views\n-x_1;Ice melts in a glass;#ice;7\nbud;=Bud;;\nstreet;A busy street;a, b;1.200"
+    )
+    run(source, out)
+    assert reasons(out) == {"Ice [-x_1].mp4": "few views"}
+    assert [each.caption for each in read_manifest(out).clips] == ["=Bud", "A busy street"]
+    assert ",'=Bud," in (out / "clips.csv").read_text()
+    edit(out / "rejected.csv", "Ice [-x_1].mp4", keep="YES")
+    assert [run(source, out).clips for _ in range(2)] == [3, 3]
+    with pytest.raises(MagicTimeError, match=r"No row of .* names one of the videos"):
+        (source / "metadata.csv").write_text("file,title\nother.mp4,x")
+        run(source, out)
+
+
+def test_shots_are_ranges_and_every_rejection_has_a_reason(tmp_path, out):
+    raw = tmp_path / "raw"
+    save(raw / "two.mp4", shot(1, 24), shot(2, 30))
+    save(raw / "large.mp4", shot(3, size=(192, 128)))
+    save(raw / "copy.webm", shot(3))
+    save(raw / "short.mp4", shot(4, 9))
+    save(raw / "frozen.mp4", shot(5)[:1].repeat(20, axis=0))
+    save(raw / "blank.mp4", np.full((20, 64, 96, 3), 120, np.uint8))
+    save(raw / "bad caption.mp4", shot(6)).with_suffix(".txt").write_bytes(b"it\x92s")
+    save(raw / "bad info.mp4", shot(7)).with_suffix(".info.json").write_text('{"title": ')
+    (raw / "empty.mp4").touch()
+    (raw / "text.mov").write_text("not a video")
+    (raw / "photos").mkdir()
+    for number, frame in enumerate(shot(8)):
+        Image.fromarray(frame).save(raw / f"photos/{number}.png")
+    before = {path: path.read_bytes() for path in raw.rglob("*.*")}
+    run(raw, out)
+    clips = [(each.clip.path.name, each.clip.start, each.clip.stop) for each in read_manifest(out).clips]
+    assert clips == [("large.mp4", 0, 20), ("two.mp4", 0, 24), ("two.mp4", 24, 54), ("photos", 0, 20)]
+    expected = {"copy.webm": "duplicate", "short.mp4": "too short", "frozen.mp4": "frozen", "blank.mp4": "blank"}
+    broken = ["bad caption.mp4", "bad info.mp4", "empty.mp4", "text.mov"]
+    assert reasons(out) == expected | dict.fromkeys(broken, "unreadable")
+    assert before == {path: path.read_bytes() for path in raw.rglob("*.*")}
+
+
+@pytest.mark.parametrize(("across", "down"), [(0, 38), (54, 0), (30, 22)])
+def test_black_bars_are_cropped_to_the_pixel(tmp_path, out, across, down):
+    picture = shot(1, size=(320, 180))
+    save(tmp_path / "raw/bars.mp4", np.pad(picture, [(0, 0), (down, down), (across, across), (0, 0)]))
+    save(tmp_path / "raw/smaller copy.mp4", shot(1, size=(160, 90)))
+    run(tmp_path / "raw", out)
+    clip = read_manifest(out).clips[0].clip
+    assert clip.crop == (across, down, across + 320, down + 180)
+    assert np.abs(read_frames(clip, [7])[0].astype(int) - picture[7]).mean() < 4
+
+
+def test_a_subject_on_black_is_not_letterboxed():
+    frames = shot(1)
+    assert find_bars(np.where((frames == [250, 240, 30]).all(axis=-1, keepdims=True), frames, 0)) == (0, 0)
+
+
+def test_another_change_before_the_same_camera_is_no_duplicate():
+    frames = shot(1)
+    prints = [fingerprint(each) for each in (frames, frames[::-1], frames[:10], frames.repeat(2, axis=0), frames)]
+    assert find_duplicates(prints) == {3: 0, 4: 0}
+
+
+def test_a_short_shot_in_a_long_video_is_judged_by_its_own_frames(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(split, "MAX_HELD", 3)
+    save(tmp_path / "raw/long.mp4", shot(1, 40), shot(2, 16), shot(3, 40))
+    assert run(tmp_path / "raw", out).clips == 3
+
+
+def test_each_video_is_decoded_once_and_never_again(source, out, monkeypatch):
+    passes, real = [], decode.video_frames
+    monkeypatch.setattr(decode, "video_frames", lambda clip, *rest: passes.append(clip.path.name) or real(clip, *rest))
+    run(source, out)
+    run(source, out, rules=Rules(min_frames=18))
+    assert sorted(passes) == ["bud.mp4", "ice.mp4", "street.mp4"]
+    save(source / "ice.mp4", shot(9, 25))
+    run(source, out)
+    assert passes[3:] == ["ice.mp4"] and by_file(out)["ice.mp4"]["stop_frame"] == "25"
