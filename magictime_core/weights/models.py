@@ -60,7 +60,9 @@ def locate(
     if checkpoint:
         open_as(checkpoint, "checkpoint")
     if motion_module:
-        open_as(motion_module, "motion_module")
+        objective = open_as(motion_module, "motion_module").metadata.get("objective", card.objective)
+        if objective != card.objective:
+            raise MagicTimeError(f"{motion_module} predicts {objective}, but {model} predicts {card.objective}.")
     if model in PUBLISHED_MODELS:
         fetch = partial(release.fetch, folder=folder, search=search, on_progress=on_progress)
         checkpoint = checkpoint or fetch(release.style_checkpoint(style) if model == "release" else release.PLAIN_SD15)

@@ -10,6 +10,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.model.card import Defaults, ModelCard
 from magictime_core.weights.checkpoint import read_checkpoint
 from magictime_core.weights.models import card_of, locate, read_card, write_card
+from magictime_core.weights.motion_files import write_motion_module
 from tests.weights.samples import SMALL, UNET, checkpoint_tensors, motion_tensors, save, swift_folder
 
 CARD = ModelCard(SMALL, Defaults(width=96, height=64, cfg=2.0, negative=""), "velocity", 0.5, 3.0)
@@ -83,6 +84,13 @@ def test_a_faulty_card_names_its_setting(tmp_path, change, message):
     (tmp_path / "model.json").write_text(json.dumps({"format_version": 1, **change}))
     with pytest.raises(MagicTimeError, match=message):
         read_card(tmp_path)
+
+
+def test_a_motion_module_of_another_objective_is_refused(tmp_path):
+    write_card(tmp_path, CARD)
+    write_motion_module(tmp_path / "a.safetensors", motion_tensors(SMALL), "noise")
+    with pytest.raises(MagicTimeError, match=r"predicts noise, but .* predicts velocity"):
+        locate(str(tmp_path), motion_module=tmp_path / "a.safetensors")
 
 
 def test_a_folder_is_a_model(tmp_path):
