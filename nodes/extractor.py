@@ -1,26 +1,20 @@
 """Finds a clip's cuts and chooses its frames."""
 
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from io import BytesIO
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from comfy.utils import ProgressBar
-from comfy_api.v0_0_2 import InputImpl, io, ui
+from comfy_api.v0_0_2 import io, ui
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.chart import draw_chart
 from magictime_core.video.choice import MAX_COUNT, MAX_CUTS, STRIDE
-from magictime_core.video.clips import NOMINAL_FPS, Clip, ClipInfo, Size
+from magictime_core.video.clips import ClipInfo, Size
 from magictime_core.video.cuts import SIMILARITY
 from magictime_core.video.extract import Cascade, CascadeName, extract
-from magictime_core.video.pictures import fit_frame
-from magictime_core.video.read import probe, read_frames
+
+from .footage import as_images, open_footage
 
 MAX_OUTPUT_PIXELS = 2**28  # 3 GiB as an IMAGE: 32 frames of 4K
 
@@ -33,7 +27,7 @@ class MagicFrameExtractor(io.ComfyNode):
             node_id="MagicFrameExtractor",
             display_name="Dynamic Frame Extractor",
             category="MagicTime",
-            description="Finds a clip's cuts, then takes frames evenly from all of it, or a window if it has many cuts.",
+            description="Finds a clip's cuts, then takes frames evenly from all of it, or a window if there are many.",
             is_output_node=True,
             inputs=[
                 io.MultiType.Input("video", [io.Video, io.Image], tooltip="A video, or its frames as a batch."),
@@ -92,64 +86,18 @@ class MagicFrameExtractor(io.ComfyNode):
         similarity: float = SIMILARITY,
     ) -> io.NodeOutput:
         finder = Cascade(cascade, difference or None, similarity)
-        with _footage(video, finder) as footage:
+        with open_footage(video) as footage:
             info = footage.info
             size = _output_size(info, width, height, count)
-            scan = finder.scan(_with_progress(footage.frames, info.frames))
+            scan = finder.scan(_with_progress(footage.scanned(finder), info.frames))
             extraction = extract(info, scan, count, strategy, seed, max_cuts, stride)
             frames = footage.read(extraction.indices, size)
-        chart = _image(draw_chart(extraction, frames, finder.threshold)[None])
-        return io.NodeOutput(_image(frames), chart, extraction.report(), ui=ui.PreviewImage(chart, cls=cls))
+        chart = as_images(draw_chart(extraction, frames, finder.threshold)[None])
+        return io.NodeOutput(as_images(frames), chart, extraction.report(), ui=ui.PreviewImage(chart, cls=cls))
 
 
 def _optional(kind: Any, name: str, tooltip: str, **options: Any) -> Any:
     return kind.Input(name, tooltip=tooltip, optional=True, **options)
-
-
-@dataclass(frozen=True)
-class Footage:
-    info: ClipInfo
-    frames: Iterable[np.ndarray]
-    read: Callable[[list[int], Size], np.ndarray]
-
-
-@contextmanager
-def _footage(video: Any, finder: Cascade) -> Iterator[Footage]:
-    """A video that is still a file is streamed from it. Asking ComfyUI for its frames would load them all."""
-    if not isinstance(video, InputImpl.VideoFromFile):
-        yield _from_images(video if isinstance(video, torch.Tensor) else video.get_components().images)
-        return
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        source = video.get_stream_source()
-        path = Path(folder, "video") if isinstance(source, BytesIO) else Path(source)
-        if isinstance(source, BytesIO):
-            path.write_bytes(source.getbuffer())
-        clip = _trimmed(path, video)
-        yield Footage(probe(clip), finder.frames(clip), lambda indices, size: read_frames(clip, indices, size))
-
-
-def _trimmed(path: Path, video: Any) -> Clip:
-    """A trimmed video is the whole file and a window in seconds, which older ComfyUI keeps private."""
-    info = probe(Clip(path))
-    if hasattr(video, "get_active_trim_window"):
-        start, duration = video.get_active_trim_window()
-    else:
-        start, duration = video._VideoFromFile__start_time, video._VideoFromFile__duration
-        start = start if start >= 0 else max(0, info.seconds + start)
-    first, stop = np.searchsorted(info.times + 1e-6, [start, start + (duration or np.inf)]).tolist()
-    return Clip(path, first, stop)
-
-
-def _from_images(images: torch.Tensor) -> Footage:
-    if not len(images):
-        raise MagicTimeError("The video has no frames.")
-
-    def frame(number: int) -> np.ndarray:
-        return images[number, :, :, :3].expand(-1, -1, 3).mul(255).round_().clamp_(0, 255).byte().cpu().numpy()
-
-    info = ClipInfo(images.shape[2], images.shape[1], np.arange(len(images)) / NOMINAL_FPS)
-    frames = map(frame, range(len(images)))
-    return Footage(info, frames, lambda indices, size: np.stack([fit_frame(frame(i), *size) for i in indices]))
 
 
 def _output_size(info: ClipInfo, width: int, height: int, count: int) -> Size:
@@ -165,7 +113,3 @@ def _with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndar
     for frame in frames:
         bar.update(1)  # this is also where Cancel takes effect
         yield frame
-
-
-def _image(frames: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(frames).float().div_(255)

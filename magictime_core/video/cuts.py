@@ -111,8 +111,9 @@ def _is_cut(looks: Looks, before: list[int], after: list[int], similarity: float
     if 1 - looks.resemblance(last, first) < median(usual) + JUMP / 2:
         return False
     pairs = list(product(before[-LASTING:], after[:LASTING]))
-    lost = 1 - max(looks.resemblance(*pair) for pair in pairs)
-    if lost > median(usual) + JUMP / 2 and all(looks.unrelated(*pair, similarity) for pair in pairs):
+    kept, closest = max((looks.resemblance(*pair), pair) for pair in pairs)
+    lost = 1 - kept
+    if lost > median(usual) + JUMP / 2 and all(looks.unrelated(*pair, similarity) for pair in {closest, (last, first)}):
         return True
     same_light = first == last + 1 and looks.relighting(last, first) < STEADY_LIGHT
     return same_light and lost > max(JUMP, JUMP_RATIO * max(usual))

@@ -25,6 +25,8 @@ def video_frames(clip: Clip, numbers: np.ndarray, size: Size, rough: bool) -> It
     timeline = read_timeline(clip.path)
     shown = timeline.info.width, timeline.info.height
     with open_video(clip.path) as (container, stream):
+        if rough and min(shown) >= 8 * min(size) and not clip.crop:  # block edges vanish in so small a picture
+            stream.codec_context.options = {**stream.codec_context.options, "skip_loop_filter": "all"}
         if len(timeline.stamps):
             stream.thread_type = "AUTO"  # not for damaged files: threads lose the frames around an error
             stream.codec_context.thread_count = min(MAX_THREADS, (os.cpu_count() or 1) + 1)

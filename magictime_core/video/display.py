@@ -11,11 +11,11 @@ from .filters import filter_chain
 from .hdr import HDR_TRANSFERS, tone_map
 
 MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}  # by H.273 code
-ROUGH_SAMPLES = 4  # a rough frame averages this many samples, across and down, for each of its pixels
+ROUGH_SAMPLES = 3  # a rough frame averages this many samples, across and down, for each of its pixels
 
 
 def displayed_size(stream: VideoStream, frame: av.VideoFrame) -> Size:
-    aspect = stream.sample_aspect_ratio or 1
+    aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
     width = max(1, round(frame.width * aspect)) if 1 / 8 <= aspect <= 8 else frame.width
     return (frame.height, width) if _orientation(frame)[0] else (width, frame.height)
 
@@ -49,9 +49,9 @@ def _scaling(frame: av.VideoFrame, width: int, height: int, rough: bool, hdr: bo
     untagged = "bt2020" if hdr else "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"  # as players do
     matrix = MATRICES.get(frame.colorspace, untagged)
     flags = f"{'area' if rough else 'bicubic'}+accurate_rnd+full_chroma_int"
-    to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:flags={flags}"
+    to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:flags={flags}:threads={1 if rough else 0}"
     if rough and frame.width > 2 * ROUGH_SAMPLES * width:
-        return [f"scale={ROUGH_SAMPLES * width}:{ROUGH_SAMPLES * height}:flags=neighbor", to_rgb]
+        return [f"scale={ROUGH_SAMPLES * width}:{ROUGH_SAMPLES * height}:flags=neighbor:threads=1", to_rgb]
     return [to_rgb]
 
 

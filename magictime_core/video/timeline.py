@@ -1,10 +1,12 @@
 """Which frames a video file really holds, and where. Headers are never believed."""
 
 from array import array
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -22,7 +24,9 @@ CONTAINERS = "mov,matroska,avi,gif,apng,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv
 # In these, each packet is one frame and carries the time at which it is shown.
 INDEXED_CONTAINERS = ("mov", "matroska")
 INDEXED_CODECS = ("h264", "hevc", "av1", "vp9", "prores", "mjpeg", "ffv1")
-PROGRESSIVE = (0, 1)  # FFmpeg's field orders "unknown" and "progressive"
+MAX_OPENING = 1000  # packets remembered while waiting for the first frame
+# These state all that a decoder needs, so opening them need not decode frames to find out.
+SELF_DESCRIBING = (".mp4", ".m4v", ".mov", ".webm")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +43,10 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     if not path.is_file():
         raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     limit = {"max_pixels": str(MAX_VIDEO_PIXELS)}
+    skipping = "all" if path.suffix.lower() in SELF_DESCRIBING else "default"
+    options = {"format_whitelist": CONTAINERS, "skip_frame": skipping, **limit}
     try:
         # An absolute path cannot be taken for a protocol, as "12:30.mp4" would be.
-        options = {"format_whitelist": CONTAINERS, **limit}
         with av.open(str(path.absolute()), options=options, metadata_errors="replace") as container:
             streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
@@ -76,42 +81,46 @@ def read_timeline(path: Path) -> Timeline:
 @lru_cache(maxsize=32)
 def _read_timeline(path: Path, _version: object) -> Timeline:
     with open_video(path) as (container, stream):
-        first = next(decode(stream, packets(container, stream)), None)
+        source = _limited(path, packets(container, stream))
+        opening: deque[av.Packet] = deque(maxlen=MAX_OPENING)
+        first = next(decode(stream, _noted(source, opening)), None)
         if first is None:
             raise MagicTimeError(f"No frame of {path} decodes. It is damaged, or larger than 8192x8192.")
         size = displayed_size(stream, first)
         tick, fps = float(stream.time_base or 0), float(stream.guessed_rate or NOMINAL_FPS)
-    if index := _index_packets(path):
-        return Timeline(ClipInfo(*size, index[0] * tick), *index)
+        codec = stream.codec_context.codec.canonical_name
+        regular = container.format.name.startswith(INDEXED_CONTAINERS) and codec in INDEXED_CODECS
+        if regular and not first.interlaced_frame and (index := _index_packets(chain(opening, source))):
+            return Timeline(ClipInfo(*size, (index[0] - index[0][0]) * tick), *index)
     with open_video(path) as (container, stream):
         shown = decode(stream, _limited(path, packets(container, stream)))
         times = np.fromiter((np.nan if frame.pts is None else frame.pts * tick for frame in shown), float)
     if not (np.isfinite(times).all() and (np.diff(times) > 0).all()):
         times = np.arange(len(times)) / fps
-    return Timeline(ClipInfo(*size, times), np.empty(0, int), np.empty(0, int))
+    return Timeline(ClipInfo(*size, times - times[0]), np.empty(0, int), np.empty(0, int))
 
 
-def _index_packets(path: Path) -> tuple[np.ndarray, np.ndarray] | None:
+def _index_packets(source: Iterable[av.Packet]) -> tuple[np.ndarray, np.ndarray] | None:
     """The timestamps of frames and keyframes without decoding, or None on any sign that packets and frames differ."""
     stamps, keyframes = array("q"), array("q")
-    with open_video(path) as (container, stream):
-        codec = stream.codec_context
-        if not container.format.name.startswith(INDEXED_CONTAINERS) or codec.codec.canonical_name not in INDEXED_CODECS:
+    for packet in source:
+        unfilled = not any(memoryview(packet)[:16])  # a download that reserved its space and then stopped
+        if packet.pts is None or packet.is_corrupt or unfilled:
             return None
-        if getattr(codec, "field_order", 0) not in PROGRESSIVE:
-            return None
-        for packet in _limited(path, packets(container, stream)):
-            unfilled = not any(memoryview(packet)[:16])  # a download that reserved its space and then stopped
-            if packet.pts is None or packet.is_corrupt or unfilled:
+        if packet.is_keyframe:
+            keyframes.append(packet.pts)
+        if not packet.is_discard:  # trimming without re-encoding leaves packets that are never shown
+            if not keyframes or packet.pts < keyframes[0]:
                 return None
-            if packet.is_keyframe:
-                keyframes.append(packet.pts)
-            if not packet.is_discard:  # trimming without re-encoding leaves packets that are never shown
-                if not keyframes or packet.pts < keyframes[0]:
-                    return None
-                stamps.append(packet.pts)
+            stamps.append(packet.pts)
     distinct = np.unique(stamps)
     return (distinct, np.sort(keyframes)) if len(distinct) == len(stamps) > 0 else None
+
+
+def _noted(source: Iterable[av.Packet], notes: deque[av.Packet]) -> Iterator[av.Packet]:
+    for packet in source:
+        notes.append(packet)
+        yield packet
 
 
 def _limited(path: Path, source: Iterable[av.Packet]) -> Iterator[av.Packet]:

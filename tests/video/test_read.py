@@ -35,6 +35,8 @@ FILES = {
     "full-range.mp4": "-pix_fmt yuvj420p",
     "full-range.webm": "-vf scale=out_range=pc -color_range pc -pix_fmt yuv420p -cpu-used 8",
     "tagged-709.mp4": "-vf scale=out_color_matrix=bt709 -colorspace bt709 -pix_fmt yuv420p",
+    "interlaced.mp4": f"{H264} -flags +ildct+ilme",
+    "mislabelled.mp4": f"{H264} -c:v libx264 -f mpegts",
     "odd.mp4": "-vf scale=127:63 -pix_fmt yuv444p",
 }
 

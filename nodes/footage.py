@@ -1,0 +1,81 @@
+"""ComfyUI's VIDEO and IMAGE inputs as the core's frames."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from comfy_api.v0_0_2 import InputImpl
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.video.clips import NOMINAL_FPS, Clip, ClipInfo, Size
+from magictime_core.video.extract import Cascade
+from magictime_core.video.pictures import fit_frame
+from magictime_core.video.read import probe, read_frames
+
+
+def as_frames(images: torch.Tensor) -> np.ndarray:
+    """One picture or a batch, grey, RGB or RGBA, as uint8 RGB."""
+    return images[..., :3].expand(*images.shape[:-1], 3).mul(255).round_().clamp_(0, 255).byte().cpu().numpy()
+
+
+def as_images(frames: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(frames).float().div_(255)
+
+
+@dataclass(frozen=True)
+class Footage:
+    """`scanned` gives every frame for a cascade. `read` gives chosen frames at a size."""
+
+    info: ClipInfo
+    scanned: Callable[[Cascade], Iterable[np.ndarray]]
+    read: Callable[[list[int], Size], np.ndarray]
+
+
+@contextmanager
+def open_footage(video: Any) -> Iterator[Footage]:
+    """A video that is still a file is streamed from it. Asking ComfyUI for its frames would load them all."""
+    if not isinstance(video, InputImpl.VideoFromFile):
+        yield _from_images(video if isinstance(video, torch.Tensor) else video.get_components().images)
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        source = video.get_stream_source()
+        path = Path(folder, "video") if isinstance(source, BytesIO) else Path(source)
+        if isinstance(source, BytesIO):
+            path.write_bytes(source.getbuffer())
+        clip = _trimmed(path, video)
+        yield Footage(
+            probe(clip), lambda cascade: cascade.frames(clip), lambda indices, size: read_frames(clip, indices, size)
+        )
+
+
+def _trimmed(path: Path, video: Any) -> Clip:
+    """A trimmed video is the whole file and a window in seconds, which older ComfyUI keeps private."""
+    info = probe(Clip(path))
+    if hasattr(video, "get_active_trim_window"):
+        start, duration = video.get_active_trim_window()
+    else:
+        start, duration = video._VideoFromFile__start_time, video._VideoFromFile__duration
+        start = start if start >= 0 else max(0, info.seconds + start)
+    first, stop = np.searchsorted(info.times + 1e-6, [start, start + (duration or np.inf)]).tolist()
+    return Clip(path, first, stop)
+
+
+def _from_images(images: torch.Tensor) -> Footage:
+    if not len(images):
+        raise MagicTimeError("The video has no frames.")
+
+    def frame(number: int) -> np.ndarray:
+        return as_frames(images[number])
+
+    info = ClipInfo(images.shape[2], images.shape[1], np.arange(len(images)) / NOMINAL_FPS)
+    return Footage(
+        info,
+        lambda _: map(frame, range(len(images))),
+        lambda indices, size: np.stack([fit_frame(frame(i), *size) for i in indices]),
+    )
