@@ -11,7 +11,6 @@ from magictime_core.backbones.loading import load_backbone
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import TAGS, with_tags
 from magictime_core.sampling import draw_noise
-from magictime_core.weights.adapter_files import read_adapter
 from tests.harness.workflows import NO_FILES, PROMPT, error
 
 
@@ -29,8 +28,8 @@ def failing_at(call, failure, model):
 @pytest.mark.parametrize("prompt", [PROMPT, "a blue tower is built, " * 20], ids=["short", "long"])
 def test_a_seed_gives_the_same_clip_as_without_comfyui(mini, prompt):
     backbone, strengths = load_backbone("mini", device="cpu"), {"spatial": 0.5, "temporal": 1.25, "text": 0.75}
-    for kind, path in backbone.files.adapters.items():
-        backbone.apply(read_adapter(path, kind), strengths[kind])
+    for kind, path in backbone.own_adapters(list(strengths)).items():
+        backbone.apply(backbone.read_adapter(path, kind), strengths[kind])
     settings = {"seed": 2**63 + 5, "steps": 3, "cfg": 2.5, "frames": 6, "width": 96, "height": 64}
     request = Request(with_tags(prompt), "", **settings)
     expected = backbone.sample(request, draw_noise(request.seed, 6, 96, 64))

@@ -11,20 +11,24 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from magictime_core.weights.models import locate
 from tests.harness.comfyui import NEWEST, PACK, ROOT, require, until
 from tests.harness.workflows import PROMPT, error, mini_graph
 
 START_UP = """
 import sys
 from pathlib import Path
-from tests.harness.comfyui import Host
+from comfyui import Host
+
+def libraries():
+    return {name.split(".")[0] for name in sys.modules if name.split(".")[0].isidentifier()} - sys.stdlib_module_names
 
 class Watched(Host):
     def _load(self, path):
         import comfy_api.v0_0_2, comfy_config.config_parser, nodes
-        before = set(sys.modules)
+        before = libraries()
         super()._load(path)
-        print("Imported:", *set(sys.modules) - before, sep="\\n")
+        print("Imported:", *libraries() - before)
 
 Watched(Path(sys.argv[1]))
 """
@@ -56,8 +60,8 @@ def test_a_prompt_becomes_the_same_video_as_on_the_command_line(comfyui, magicti
         assert [(frame.width, frame.height) for frame in container.decode(video=0)] == [(96, 96)] * 16
 
     settings = ["--model", "mini", "--seed", 7, "--steps", 4, "--cfg", 2, "--size", "96x96", "--negative", ""]
-    magictime("generate", PROMPT, *settings, "--device", "cpu", "--out", tmp_path / "clip.png")
-    commanded = np.stack([Image.open(path) for path in sorted(tmp_path.rglob("*.png")) if path.is_file()])
+    magictime("generate", PROMPT, *settings, "--device", "cpu", "--out", tmp_path / "frames")
+    commanded = np.stack([Image.open(path) for path in sorted(tmp_path.rglob("*.png"))])
     queued = np.stack([Image.open(path) for path in run.files if path.suffix == ".png"])
     assert np.abs(commanded.astype(int) - queued).max() <= 1  # the stock node truncates where we round
 
@@ -95,7 +99,7 @@ def test_a_mistake_is_one_message(comfyui):
 
 def test_a_file_replaced_under_the_same_name_runs_the_workflow_again(comfyui):
     path = comfyui.models / "magictime/retrained.safetensors"
-    path.write_bytes((ROOT / "magictime_core/mini/text_adapter.safetensors").read_bytes())
+    path.write_bytes(locate("mini").adapters["text"].read_bytes())
     graph, frames, _ = mini_graph(loader={"text_adapter": path.name})
     graph.add("PreviewImage", images=frames)
     comfyui.run(graph)
@@ -134,8 +138,7 @@ def test_two_hundred_prompts_take_no_more_memory_than_forty(comfyui):
 @pytest.mark.comfyui
 def test_starting_imports_no_library_that_comfyui_has_not(tmp_path):
     require(NEWEST)
-    started = subprocess.run([sys.executable, "-c", START_UP, tmp_path], cwd=ROOT, capture_output=True, text=True)
-    modules = [
-        name for name in started.stdout.partition("Imported:\n")[2].splitlines() if str(tmp_path.anchor) not in name
-    ]
-    assert {name.split(".")[0] for name in modules} - sys.stdlib_module_names == {"magictime_core"}, started.stderr
+    started = subprocess.run(
+        [sys.executable, "-c", START_UP, tmp_path], cwd=ROOT / "tests/harness", capture_output=True, text=True
+    )
+    assert started.stdout.splitlines()[-1:] == ["Imported: magictime_core"], started.stderr

@@ -140,7 +140,7 @@ def serve(source, base, flags=FLOAT32):
     try:
         until(lambda: process.poll() is not None or "To see the GUI go to" in server.log, "ComfyUI to start")
         assert process.poll() is None, server.log
-        assert "IMPORT FAILED" not in server.log, server.log
+        assert "(IMPORT FAILED)" not in server.log, server.log
         yield server
     finally:
         process.kill()
