@@ -19,7 +19,7 @@ def test_the_download_is_ready_for_training(source, out, tmp_path, magictime):
     with serve_hub() as hub:
         environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
         hub.publish(f"datasets/{REPOSITORY}", CHRONOMAGIC_TABLE, b"videoid,name,is_transmit\n-bud_0,Bud,1\nice,Ice,1")
-        assert "404" in magictime("download", "chronomagic", "--out", out, env=environment, ok=False).stderr
+        assert "video.zip" in magictime("download", "chronomagic", "--out", out, env=environment, ok=False).stderr
         hub.publish(f"datasets/{REPOSITORY}", ARCHIVE, archive.getvalue())
         for _ in range(2):
             magictime("download", "chronomagic", "--out", out, env=environment)
