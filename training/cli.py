@@ -22,7 +22,7 @@ def train_adapters(
     model: Annotated[str | None, Option(help="sd15, release, mini, a video transformer, or a folder.")] = None,
     style: Annotated[str | None, Option(help="Train on one of the release's three checkpoints.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Train on this SD1.5 checkpoint.")] = None,
-    preset: Annotated[str | None, Option(help="paper, 24gb, 8gb or mini. By default, the one that fits.")] = None,
+    preset: Annotated[str | None, Option(help="24gb, 8gb, paper and others. By default, one that fits.")] = None,
     caption: Annotated[str | None, Option(help="The caption of every clip that has none.")] = None,
     stages: Annotated[str | None, Option(help="Some of spatial,temporal,text.")] = None,
     start_from: Annotated[str | None, Option(help="Continue from adapters: release, mini or a folder.")] = None,

@@ -1,6 +1,7 @@
 """The trainer's settings: a preset, under a YAML file, under the command line."""
 
 import difflib
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import check_version, read_text
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
@@ -129,8 +131,11 @@ class StrictLoader(yaml.SafeLoader):
     """PyYAML lets the second of two equal keys win in silence, and lets aliases multiply without limit."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("aliases (*name) are not supported")
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent) or event.tag:
+            raise yaml.YAMLError(
+                f"aliases (*name) and tags (!name) are not supported (line {event.start_mark.line + 1})"
+            )
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -158,7 +163,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     check_version(path, settings.get("version", FORMAT), FORMAT)
     for key in "data", "out", "cache", "checkpoint", "model", "start_from":
         if isinstance(settings.get(key), str):
-            beside = path.parent / Path(settings[key]).expanduser()
+            if "\0" in settings[key]:
+                raise MagicTimeError(f"{path}: {key} is no path. Write Windows paths without double quotes.")
+            beside = path.parent / os.path.expanduser(settings[key])  # noqa: PTH111 (Path's raises for an unknown user)
             if key not in ("model", "start_from") or beside.is_dir():  # those two may be names
                 settings[key] = str(beside)
     return settings
@@ -192,6 +199,8 @@ def default_preset(model: object) -> str:
     import torch
 
     large = torch.cuda.is_available() and torch.cuda.get_device_properties(0).total_memory >= LARGE_CARD_BYTES
+    if is_transformer(str(model)):
+        return "transformer-24gb" if large else "transformer-12gb"
     return "24gb" if large else "8gb"
 
 

@@ -1,7 +1,6 @@
 """Setting a backbone up for one stage: finished adapters merged in, and new ones attached."""
 
 import gc
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -91,8 +90,7 @@ def is_worth_packing(layer: nn.Module) -> bool:
 
 
 def wants_fsdp(config: Config) -> bool:
-    asked = config.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true"  # `accelerate launch --use_fsdp`
-    return asked and PartialState().num_processes > 1
+    return config.fsdp and PartialState().num_processes > 1
 
 
 def shard(denoiser: nn.Module, device: torch.device) -> None:
@@ -101,14 +99,13 @@ def shard(denoiser: nn.Module, device: torch.device) -> None:
     from torch.distributed.fsdp import fully_shard
 
     models = [module for module in denoiser.modules() if getattr(module, "_supports_gradient_checkpointing", False)]
-    if len(models) != 1:
-        raise MagicTimeError(
-            "FSDP needs a model with one transformer. Train this one without it, in 8 bits if need be."
-        )
+    if not models:
+        raise MagicTimeError("FSDP needs a video transformer. Train this model without it, in 8 bits if need be.")
     mesh = init_device_mesh(device.type, (PartialState().num_processes,))
-    blocks = [block for child in models[0].children() if isinstance(child, nn.ModuleList) for block in child]
-    for module in *blocks, models[0]:
-        fully_shard(module, mesh=mesh)
+    for model in models:
+        blocks = [block for child in model.children() if isinstance(child, nn.ModuleList) for block in child]
+        for module in *blocks, model:
+            fully_shard(module, mesh=mesh)
 
 
 def named_parameters(learning: Learning) -> dict[str, nn.Parameter]:

@@ -13,6 +13,7 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.tracking import get_available_trackers
 
+from magictime_core.devices import choose_device
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import exclusive
 from magictime_core.weights.adapter import Adapter
@@ -37,6 +38,10 @@ OUT_OF_MEMORY = (
 
 def train(config: Config, footage: Footage | None = None, overwrite: bool = False) -> Record:
     """Run the stages that `config.out` does not hold yet. Without `footage`, it comes from `config.data`."""
+    # `accelerate launch --use_fsdp` sets this. Left set, it would make transformers load real weights into the first
+    # process alone, and every process here encodes text.
+    if os.environ.pop("ACCELERATE_USE_FSDP", None) == "true":
+        config = config.model_copy(update={"fsdp": True})
     accelerator = start_accelerator(config)
     model = Model(config, accelerator.device)
     with output_folder(config, accelerator, overwrite) as record:
@@ -65,11 +70,11 @@ def start_accelerator(config: Config) -> Accelerator:
         raise MagicTimeError(
             f"The tracker {config.tracker} is not installed. Choose from: {', '.join(['none', *installed])}."
         )
-    # Otherwise transformers gives real weights to the first process alone, and every process here encodes text.
-    os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] = "false"
     patient = InitProcessGroupKwargs(timeout=timedelta(hours=6))  # one process may have all the long clips to encode
     log_with: Any = [config.tracker] if trackers is None else trackers
-    return Accelerator(log_with=log_with, project_dir=config.out, kwargs_handlers=[patient])
+    return Accelerator(
+        cpu=choose_device().type == "cpu", log_with=log_with or None, project_dir=config.out, kwargs_handlers=[patient]
+    )
 
 
 @contextmanager

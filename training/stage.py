@@ -142,7 +142,12 @@ class StageRun:
 
     def result(self) -> dict[str, Any]:
         measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step
-        facts = {"model": Path(self.config.model).name, "tags": self.tags, "clips": len(self.sampler.numbers)}
+        facts: dict[str, Any] = {
+            "model": Path(self.config.model).name,
+            "tags": self.tags,
+            "clips": len(self.sampler.numbers),
+        }
+        facts |= {"processes": self.accelerator.num_processes, "sharded": network.wants_fsdp(self.config)}
         return {**facts, **measured, "held_out": self.held_out_losses}
 
 

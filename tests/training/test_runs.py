@@ -1,0 +1,231 @@
+"""Whole runs on the narrow model, inside the test process."""
+
+import errno
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from magictime_core.backbones.loading import load_backbone
+from magictime_core.backbones.sd15 import SD15
+from magictime_core.errors import MagicTimeError
+from magictime_core.files import exclusive
+from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.prompts import TAGS
+from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.kinds import ADAPTER_KINDS
+from tests.training.fixtures import ROOT, weights_in, write_clip
+from training import loop, network
+from training.config import Schedule, load_config
+from training.dry_run import plan, report
+from training.record import Record, adapter_path
+
+pytestmark = pytest.mark.slow
+FORMATS = ROOT / "tests/fixtures/formats"
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(weights_in(first), weights_in(second), rtol=0, atol=0)
+
+
+def prediction(backbone):
+    noisy = torch.randn(1, 4, 4, 8, 8, generator=torch.Generator().manual_seed(0))
+    return backbone.predict(noisy, torch.tensor([500]), backbone.encode_text(["a bar grows"])).detach()
+
+
+def test_each_stage_changes_its_own_layers_only(unbroken, narrow):
+    backbone = load_backbone(str(narrow), device="cpu")
+    for kind in ADAPTER_KINDS:
+        adapter = read_adapter(adapter_path(unbroken, kind), kind)
+        assert adapter.layers.keys() == backbone.targets(kind).keys()
+        assert all(change.up.any() for change in adapter.layers.values())
+        assert adapter.base == {"model": str(narrow.resolve()), "adapters": "none"}
+    assert not list((unbroken / "checkpoints").glob("*"))
+
+
+@pytest.mark.parametrize("form", ["lora", "output"])
+def test_the_folder_alone_gives_the_model_that_was_trained(run, monkeypatch, form):
+    seen, release = [], network.release
+
+    def watched(backbone, *parts):
+        if "denoiser" in parts:
+            seen.append(prediction(backbone))
+        release(backbone, *parts)
+
+    monkeypatch.setattr(network, "release", watched)
+    out = run(spatial={"form": form}, steps=2).out
+    generator = load_generator(ModelChoice(adapters=out, device="cpu"))
+    torch.testing.assert_close(prediction(generator.backbone), seen[-1], atol=1e-4, rtol=1e-4)
+    assert generator.request("a bar grows").prompt == f"{TAGS}, a bar grows"
+    assert not torch.allclose(seen[0], seen[1], atol=1e-3) and not torch.allclose(seen[1], seen[2], atol=1e-4)
+
+
+def test_stages_run_singly_give_the_same_weights(run, unbroken):
+    for kind in ADAPTER_KINDS:
+        out = run(stages=[kind]).out
+    assert_same(out, unbroken)
+
+
+def test_previews_and_trackers_watch_without_changing_the_result(run, unbroken):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    out = run(preview_every=2, tracker="tensorboard").out
+    assert_same(out, unbroken)
+    previews = [path.read_bytes() for path in (out / "previews").glob("*.gif")]
+    assert len(set(previews)) == 6
+    assert [event.step for event in EventAccumulator(str(out / "logs")).Reload().Scalars("temporal/loss")] == [1, 2, 3]
+    assert "| temporal |" in (out / "README.md").read_text(encoding="utf-8")
+
+
+def test_held_out_loss_falls(run):
+    result = run(stages=["spatial"], steps=12, held_out=0.25).stages["spatial"]["result"]
+    assert result["clips"] == 3
+    assert result["held_out"][-1] < result["held_out"][0]
+
+
+@pytest.mark.parametrize("full_at", [2, 4, 7, 12])
+def test_a_full_disk_at_any_write_loses_nothing(run, unbroken, monkeypatch, tmp_path, full_at):
+    write, writes = Path.write_bytes, []
+
+    def filling(path, data):
+        writes.extend([path] if tmp_path in path.parents else [])
+        if len(writes) >= full_at:
+            write(path, data[:100])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, data)
+
+    with monkeypatch.context() as patch, pytest.raises(MagicTimeError, match=r"Cannot write .*No space"):
+        patch.setattr(Path, "write_bytes", filling)
+        run(checkpoint_every=1)
+    assert_same(run(checkpoint_every=1).out, unbroken)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(run, unbroken, monkeypatch, tmp_path, caplog):
+    take_step = loop.take_step
+
+    def failing(optimiser, parts, schedule, step):
+        return take_step(optimiser, (part * (torch.nan if step == 2 else 1) for part in parts), schedule, step)
+
+    with monkeypatch.context() as patch, pytest.raises(MagicTimeError, match=r"by step 3\. The state after step 2"):
+        patch.setattr(loop, "take_step", failing)
+        run(checkpoint_every=1)
+    assert weights_in(tmp_path / "out") == {}
+    with pytest.raises(MagicTimeError, match="rank was 4, and is 8"):
+        run(spatial={"rank": 8})
+    caplog.set_level(logging.INFO, "training")
+    assert_same(run().out, unbroken)
+    assert "spatial: resuming after step 2 of 3" in caplog.text
+
+
+def test_continuing_gives_files_that_replace_the_earlier_ones(run, unbroken):
+    out = run(start_from=str(unbroken), stages=["temporal"], steps=1, temporal={"learning_rate": 1e-5, "rank": 9}).out
+    before, after = weights_in(unbroken), weights_in(out)
+    torch.testing.assert_close(after, before, atol=2e-5, rtol=0)
+    assert {name.split("_")[0] for name in before if not before[name].equal(after[name])} == {"temporal"}
+    assert read_adapter(adapter_path(out, "temporal"), "temporal").tags == TAGS
+    assert load_config(None, {"start_from": str(out)}).model == load_config(None, {"start_from": str(unbroken)}).model
+
+
+def test_continuing_from_a_models_own_adapters_keeps_those_left_out(run, unbroken, narrow, tmp_path):
+    model = shutil.copytree(narrow, tmp_path / "model")
+    for path in unbroken.glob("*_adapter.safetensors"):
+        shutil.copy(path, model)
+    out = run(model=model, start_from=str(model), stages=["temporal"], steps=1, temporal={"learning_rate": 1e-9}).out
+    assert [path.name for path in out.glob("*.safetensors")] == ["temporal_adapter.safetensors"]
+    theirs, ours = (load_generator(ModelChoice(adapters=each, device="cpu")).backbone for each in (unbroken, out))
+    torch.testing.assert_close(prediction(ours), prediction(theirs))
+
+
+def test_joint_training_in_eight_bits_with_checkpointing(run):
+    record = run(joint=True, stages=["spatial", "temporal"], eight_bit=True, gradient_checkpointing=True, steps=2)
+    assert (list(record.stages), record.trained()) == (["spatial+temporal"], ["spatial", "temporal"])
+    assert all(tensor.any() for tensor in weights_in(record.out).values())
+    with pytest.raises(MagicTimeError, match="trained already"):
+        run(stages=["spatial"])
+
+
+def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch):
+    data, encoded, encode = shutil.copytree(clips, tmp_path / "clips"), [], SD15.encode_video
+    monkeypatch.setattr(SD15, "encode_video", lambda self, pixels: encoded.append(1) or encode(self, pixels))
+
+    def encodings(**changes):
+        encoded.clear()
+        run(overwrite=True, data=data, stages=["spatial"], steps=1, cache=None, **changes)
+        return len(encoded)
+
+    assert (encodings(), encodings()) == (6, 0)
+    write_clip(data / "one.mp4", seed=9)
+    assert encodings() == 2
+    assert encodings(width=72, height=72) == 6
+    for path in (tmp_path / "out/cache").rglob("*.safetensors"):
+        path.write_bytes(path.read_bytes()[:-4])
+    assert encodings() == 6
+
+
+def test_earlier_work_is_never_replaced_unasked(run, unbroken, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "README.md").write_text("mine")
+    with pytest.raises(MagicTimeError, match="not from an earlier run"):
+        run()
+    assert (out / "README.md").read_text() == "mine"
+    shutil.copytree(unbroken, out, dirs_exist_ok=True)
+    for changes, message in [({"steps": 4}, "steps was 3, and is 4"), ({"start_from": str(out)}, "start from")]:
+        with pytest.raises(MagicTimeError, match=message):
+            run(**changes)
+    with exclusive(out), pytest.raises(MagicTimeError, match="Another run"):
+        run(overwrite=True)
+    assert_same(run().out, unbroken)
+    assert run(overwrite=True, stages=["spatial"], steps=1).trained() == ["spatial"]
+    assert not adapter_path(out, "text").exists()
+
+
+def test_a_dry_run_lists_frames_and_bad_clips_and_needs_no_weights(clips, tmp_path):
+    data = shutil.copytree(clips, tmp_path / "clips")
+    (data / "broken.mp4").write_bytes(b"not a video")
+    settings = {"data": data, "out": tmp_path / "out"}
+    with pytest.raises(MagicTimeError, match=r"no caption for broken\.mp4"):
+        plan(load_config(None, settings))
+    document = plan(load_config(None, {**settings, "caption": "anything"}))
+    found = {clip["name"]: clip for clip in json.loads(json.dumps(document))["clips"]}
+    assert list(document["skipped"]) == ["broken.mp4"]
+    assert (found["one.mp4"]["indices"][::15], found["one.mp4"]["size"]) == ([0, 19], [512, 512])
+    assert (found["wide.mp4"]["size"], found["ordinary/still.mp4"]["strategy"]) == ([704, 384], "window")
+    assert "broken.mp4: skipped" in report(document)
+    assert not (tmp_path / "out").exists()
+    (data / "one.txt").write_bytes(b"the bar\x92s end")
+    with pytest.raises(MagicTimeError, match=r"one\.txt, line 1.*UTF-8"):
+        plan(load_config(None, settings))
+
+
+def test_a_chronomagic_table_trains(run, clips, tmp_path):
+    shutil.copytree(clips, tmp_path / "set/video")
+    table = tmp_path / "set/captions.csv"
+    table.write_text("videoid,name,is_transmit\none,A bar grows.,0\nwide,A bar.,1\nlost,Gone.,0\n")
+    assert run(data=table, stages=["temporal"], steps=1).stages["temporal"]["result"]["clips"] == 2
+
+
+def test_files_of_format_1_still_open(tmp_path):
+    folder = shutil.copytree(FORMATS / "training-1", tmp_path / "run")
+    assert load_config(folder / "settings.yaml").temporal.rank == 8
+    assert Record.read(folder).trained() == ["spatial"]
+    parameters, checkpoint = {"w": nn.Parameter(torch.zeros(2))}, folder / "checkpoints/temporal.safetensors"
+    steps = []
+    loop.fit("temporal", parameters, lambda step: steps.append(step) or [], Schedule(steps=3), checkpoint)
+    assert steps == [2]
+    torch.testing.assert_close(parameters["w"].data, load_file(checkpoint)["weight/w"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.skipif("MAGICTIME_FOOTAGE" not in os.environ, reason="MAGICTIME_FOOTAGE names no folder of real clips")
+def test_real_clips(run, settings):
+    data = os.environ["MAGICTIME_FOOTAGE"]
+    clips = {clip["name"]: clip for clip in plan(load_config(None, settings(data=data)))["clips"]}
+    strategies = [clips[name]["strategy"] for name in ("flower.mp4", "edit_3cuts.mp4", "edit_5cuts.mp4", "cars.mp4")]
+    assert strategies == ["uniform", "uniform", "window", "window"]
+    assert run(data=data, stages=["temporal"]).stages["temporal"]["result"]["clips"] == len(clips)
