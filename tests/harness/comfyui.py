@@ -121,16 +121,17 @@ def install_pack(folder):
 
 
 @contextmanager
-def serve(source, base, flags=FLOAT32):
-    """Start the ComfyUI in `source` with this pack installed, and with all its folders under `base`."""
+def serve(source, base, flags=FLOAT32, python=sys.executable):
+    """Start the ComfyUI in `source` with all its folders under `base`, and this pack unless one is there already."""
     require(source)
-    install_pack(base / "custom_nodes" / PACK)
+    if not (base / "custom_nodes").exists():
+        install_pack(base / "custom_nodes" / PACK)
     for folder in "input", "output", "models/magictime":
         (base / folder).mkdir(parents=True)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     server = Server(base, port)
-    command = [sys.executable, source / "main.py", "--listen", "127.0.0.1", "--port", str(port), *flags]
+    command = [python, source / "main.py", "--listen", "127.0.0.1", "--port", str(port), *flags]
     command += ["--base-directory", base, "--database-url", "sqlite:///:memory:"]
     command += ["--disable-api-nodes", "--disable-auto-launch"]
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
