@@ -113,7 +113,12 @@ def _is_cut(looks: Looks, before: list[int], after: list[int], similarity: float
     pairs = list(product(before[-LASTING:], after[:LASTING]))
     kept, closest = max((looks.resemblance(*pair), pair) for pair in pairs)
     lost = 1 - kept
-    if lost > median(usual) + JUMP / 2 and all(looks.unrelated(*pair, similarity) for pair in {closest, (last, first)}):
+    # Quick motion scrambles detail but leaves the colours where they were. Such a change must stand out further.
+    same_layout, adjacent = looks.same_layout(last, first), first == last + 1
+    if same_layout and not adjacent:  # the same place, after a night in which things moved
+        return False
+    needed = JUMP_RATIO * median(usual) if same_layout else median(usual) + JUMP / 2
+    if lost > needed and looks.unrelated(*closest, similarity) and looks.unrelated(last, first, similarity):
         return True
-    same_light = first == last + 1 and looks.relighting(last, first) < STEADY_LIGHT
+    same_light = adjacent and looks.relighting(last, first) < STEADY_LIGHT
     return same_light and lost > max(JUMP, JUMP_RATIO * max(usual))

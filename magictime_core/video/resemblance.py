@@ -27,7 +27,7 @@ class Looks:
     """
 
     def __init__(self, thumbnails: np.ndarray) -> None:
-        thumbnails = _without_bars(thumbnails)
+        self.thumbnails = thumbnails = _without_bars(thumbnails)
         grey = thumbnails @ LUMA
         self.colour = np.einsum("fyxc->fc", thumbnails, dtype=np.float32) / SIDE**2 + 1
         self.brightness = self.colour @ LUMA
@@ -49,6 +49,12 @@ class Looks:
         shifted = sliding_window_view(self.structure[second], middle.shape).reshape(-1, middle.size)
         energy = np.einsum("si,si->s", shifted, shifted) * np.square(middle).sum()
         return float((shifted @ middle.ravel() / np.sqrt(energy + 1e-6)).max())
+
+    def same_layout(self, first: int, second: int) -> bool:
+        """Whether broad patches of colour lie in the same places."""
+        patches = self.thumbnails[[first, second]].reshape(2, 6, SIDE // 6, 6, SIDE // 6, 3).mean((2, 4))
+        one, other = (patches - patches.mean((1, 2), keepdims=True)).reshape(2, -1)
+        return bool(one @ other > np.linalg.norm(one) * np.linalg.norm(other) / 2)
 
     def relighting(self, first: int, second: int) -> float:
         """How many times brighter one frame is than the other."""
