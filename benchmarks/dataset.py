@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from magictime_core.dataset.manifest import read_manifest
 from magictime_core.video.write import write_video
 
 from .measure import Row, Timing, time_command, time_process
@@ -38,8 +40,10 @@ def rows(quick: bool) -> Iterator[Row]:
             yield Row(work, "command", time_build(source), "bare decoding", bare)
         for clips in [20] if quick else [200, 2000]:
             source = make_pile(folder / str(clips), clips)
-            yield Row(f"Build a dataset of {clips:,} tiny clips", "command", time_build(source))
-            yield Row(f"Build those {clips:,} clips again", "command", time_build(source))
+            first = time_build(source)
+            built = len(read_manifest(Path(f"{source}-set")).clips)
+            yield Row(f"Build a dataset of {built:,} tiny clips", "command", first)
+            yield Row(f"Build those {built:,} clips again", "command", time_build(source))
 
 
 def time_build(source: Path) -> Timing:
@@ -47,12 +51,10 @@ def time_build(source: Path) -> Timing:
 
 
 def make_pile(folder: Path, clips: int) -> Path:
-    """Videos of ten shots. In each shot, a bar fills up in front of a pattern of its own."""
+    """Videos of ten shots, each a slow pan over a pattern of its own."""
     rng = np.random.default_rng(0)
-    filled = np.arange(64) < np.arange(16)[:, None] * 4
     for number in range(clips // SHOTS_PER_VIDEO):
-        patterns = rng.integers(40, 220, (SHOTS_PER_VIDEO, 1, 6, 8, 3), np.uint8)
-        shots = patterns.repeat(16, axis=1).repeat(8, axis=2).repeat(8, axis=3)
-        shots[:, :, 20:28] = np.where(filled[:, None, :, None], 255, shots[:, :, 20:28])
-        write_video(folder / f"{number}.mp4", shots.reshape(-1, 48, 64, 3), 8)
+        patterns = rng.integers(40, 220, (SHOTS_PER_VIDEO, 12, 20, 3), np.uint8)
+        scenes = (np.asarray(Image.fromarray(pattern).resize((80, 48))) for pattern in patterns)
+        write_video(folder / f"{number}.mp4", (scene[:, x // 4 :][:, :64] for scene in scenes for x in range(16)), 8)
     return folder

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import MagicTimeError
 from ..files import write_text
@@ -22,14 +23,15 @@ ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys((
 LOST = "no longer a shot: its video or the cut settings changed"
 
 Cells = dict[str, str]
+VideoId = Annotated[str, Field(pattern=r"^[^/\\:.]+$")]  # it names a file, so it must not lead out of its folder
 
 
 class Ledger(BaseModel):
     """Whatever differs between the tables and what was last written to them is the user's edit."""
 
     edits: dict[str, Cells] = {}  # the changed cells, by id
-    edited_rows: dict[str, Cells] = {}  # the rest of those rows, in case their shots disappear
-    written: list[dict[str, Cells]] = []  # two versions while the tables are being replaced, else one
+    edited_rows: dict[VideoId, Cells] = {}  # the rest of those rows, in case their shots disappear
+    written: list[dict[VideoId, Cells]] = []  # two versions while the tables are being replaced, else one
 
     @classmethod
     def read(cls, dataset: Path) -> "Ledger":
@@ -47,7 +49,8 @@ class Ledger(BaseModel):
     def apply(self, rows: Iterable[Cells]) -> list[Cells]:
         """The rows with the user's edits, and after them the edited rows that the build no longer makes."""
         made = {row["videoid"]: row for row in rows}
-        lost = {name: row | {"reason": LOST} for name, row in self.edited_rows.items() if name not in made}
+        gone = (name for name in self.edited_rows if name not in made)
+        lost = {name: self.edited_rows[name] | {"videoid": name, "reason": LOST} for name in gone}
         return [_edited(row, self.edits.get(name, {})) for name, row in (made | lost).items()]
 
     def write(self, dataset: Path, rows: list[Cells]) -> None:
@@ -73,8 +76,11 @@ class Ledger(BaseModel):
                 self._notice_row(row, in_dataset=table.name == TABLE, exported=export_path(dataset, name))
             seen |= listed
         if (dataset / TABLE).is_file() and len(self.written) == 1:
-            for name in filter(self.was_kept, self.written[0].keys() - seen):
-                self.edits.setdefault(name, {})["keep"] = "no"
+            for name in self.written[0].keys() - seen:
+                if self.was_kept(name):
+                    self.edits.setdefault(name, {})["keep"] = "no"
+                elif self.written[0][name].get("reason") == LOST and (dataset / REJECTED_TABLE).is_file():
+                    self.edited_rows.pop(name, None)
 
     def _notice_row(self, row: Row, in_dataset: bool, exported: Path) -> None:
         name, cells = row["videoid"], _editable(_canonical(row))
@@ -93,7 +99,7 @@ class Ledger(BaseModel):
         if changes:
             self.edits[name] = self.edits.get(name, {}) | changes
             if cells.get("start_frame") or "name" in changes:
-                self.edited_rows[name] = cells | {"videoid": name}
+                self.edited_rows[name] = cells
 
     def _update_exports(self, dataset: Path, captions: dict[str, str]) -> None:
         for name in {name for rows in self.written for name in rows}:

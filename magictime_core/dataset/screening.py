@@ -9,17 +9,20 @@ from PIL import Image
 from ..video.clips import Box
 
 BLACK = 20  # levels, of 255, that compression leaves in a black bar
+LIT_LINE = 0.1  # more than a logo in a bar covers
+STRAIGHT = 0.6  # the share of the line beside a bar that must be lit
 BLANK_DEVIATION = 2.0
 NOISE = 8  # how far compression moves a pixel of a thumbnail
 MOVING_SHARE = 0.001
 PRINT_SIDE, PRINT_PARTS = 12, 4
+RIM = 0.05
 COPY_WORST, COPY_MEAN = 16, 3  # how far resizing and heavy compression move the levels of a fingerprint
 
 
 def is_blank(samples: np.ndarray) -> bool:
     """Whether most frames are one flat colour."""
-    spread = [np.asarray(frame, np.float32).reshape(-1, 3).std(axis=0).max() for frame in samples]
-    return bool(np.median(spread) < BLANK_DEVIATION)
+    planes = np.ascontiguousarray(samples[:, ::2, ::2].transpose(0, 3, 1, 2), np.float32)
+    return bool(np.median(planes.std(axis=(2, 3)).max(axis=1)) < BLANK_DEVIATION)
 
 
 def is_frozen(samples: np.ndarray) -> bool:
@@ -32,10 +35,12 @@ def find_bars(samples: np.ndarray) -> tuple[int, int]:
     Bars come in pairs and end in a straight edge. The black behind a flower in a studio does neither.
     """
     lit = _lit(samples.max(axis=0))
+    if lit.mean() <= LIT_LINE:
+        return 0, 0
     (across, column), (down, row) = _margin(lit.T), _margin(lit)
     height, width = lit.shape
-    straight_sides = lit[down : height - down, column].mean() > 0.6
-    straight_top = lit[row, across : width - across].mean() > 0.6
+    straight_sides = lit[:, column].sum() > STRAIGHT * (height - 2 * down)
+    straight_top = lit[row].sum() > STRAIGHT * (width - 2 * across)
     return across if straight_sides else 0, down if straight_top else 0
 
 
@@ -49,11 +54,17 @@ def exact_crop(frame: np.ndarray, bars: tuple[int, int], thumbnail_shape: Sequen
     return across, down, width - across, height - down
 
 
-def fingerprint(samples: np.ndarray) -> str:
-    """The mean picture of each quarter of the shot, very small. It survives resizing and re-encoding."""
+def fingerprint(samples: np.ndarray, bars: tuple[float, float] = (0, 0)) -> str:
+    """The mean picture of each quarter of the shot, very small. It survives resizing and re-encoding.
+
+    `bars` are shares of the width and height. They are left out exactly, with the rim that they darken.
+    """
+    height, width = samples.shape[1:3]
+    across, down = (bar + RIM * (1 - 2 * bar) for bar in bars)
+    box = across * width, down * height, (1 - across) * width, (1 - down) * height
     parts = np.array_split(samples.repeat(PRINT_PARTS, axis=0) if len(samples) < PRINT_PARTS else samples, PRINT_PARTS)
-    means = (Image.fromarray(part.mean(axis=0).round().astype(np.uint8)) for part in parts)
-    small = (mean.resize((PRINT_SIDE, PRINT_SIDE), Image.Resampling.BOX).tobytes() for mean in means)
+    means = (Image.fromarray((part.sum(axis=0, dtype=np.uint32) // len(part)).astype(np.uint8)) for part in parts)
+    small = (mean.resize((PRINT_SIDE, PRINT_SIDE), Image.Resampling.HAMMING, box).tobytes() for mean in means)
     return base64.b64encode(b"".join(small)).decode()
 
 
@@ -84,8 +95,8 @@ def _lit(frame: np.ndarray) -> np.ndarray:
 
 
 def _margin(lit: np.ndarray) -> tuple[int, int]:
-    """How many rows are dark at both ends, and a row just inside the nearer edge. A small logo does not light a row."""
-    rows = np.flatnonzero(lit.mean(axis=1) > 0.1)
+    """How many rows are dark at both ends, and a row just inside the nearer edge."""
+    rows = np.flatnonzero(lit.mean(axis=1) > LIT_LINE)
     if not len(rows):
         return len(lit) // 2, len(lit) // 2
     first, last = int(rows[0]), int(rows[-1])

@@ -44,14 +44,17 @@ class Split(BaseModel):
 
 def split(path: Path, cascade: Cascade, store: Store, retry_failed: bool = False) -> Split:
     """The video's shots, or why it cannot be read. Either outcome is kept for as long as the file stays the same."""
-    key = digest(clip_key(Clip(path)), path.stat().st_mode, astuple(cascade))
+    try:
+        key = digest(clip_key(Clip(path)), path.stat().st_mode, astuple(cascade))
+    except OSError as error:
+        return Split(failure=f"{error.filename}: {error.strerror}.")
     found = store.load(Split, key)
     if found and not (found.failure and retry_failed):
         return found
     cascade.scan([])  # a model that fails to load is no fault of this video
     try:
         shots = _read_shots(path, cascade)
-    except MagicTimeError as error:
+    except (MagicTimeError, OSError) as error:
         found = Split(failure=str(error))
     else:
         found = Split(shots=[shot for shot, _ in shots])
@@ -83,18 +86,12 @@ def _read_shots(path: Path, cascade: Cascade) -> list[tuple[Shot, Preview]]:
 
 
 def _examine(path: Path, info: ClipInfo, scan: Scan, frames: range, samples: np.ndarray) -> tuple[Shot, Preview]:
-    crop = None
-    if any(bars := find_bars(samples)):
-        crop = exact_crop(read_frames(Clip(path), [frames.start])[0], bars, samples.shape[1:3])
-        scale = samples.shape[2] / info.width
-        across, down = (min(round(edge * scale), bar + 1) for edge, bar in zip(crop, bars))
-        inside = samples[:, down : samples.shape[1] - down, across : samples.shape[2] - across]
-        samples, crop = (
-            (inside, crop)
-            if inside.size and any(crop[:2]) and crop[0] < crop[2] and crop[1] < crop[3]
-            else (samples, None)
-        )
+    crop = _crop(path, frames.start, samples)
     left, top, right, bottom = crop or (0, 0, info.width, info.height)
+    bars = left / info.width, top / info.height
+    rows, columns = samples.shape[1:3]
+    across, down = (min(math.ceil(bar * side), (side - 1) // 2) for bar, side in zip(bars, (columns, rows)))
+    inside = samples[:, down : rows - down, across : columns - across]
     width, height = right - left, bottom - top
     shot = Shot(
         start=frames.start,
@@ -102,12 +99,12 @@ def _examine(path: Path, info: ClipInfo, scan: Scan, frames: range, samples: np.
         crop=crop,
         width=width,
         height=height,
-        fault="blank" if is_blank(samples) else "frozen" if is_frozen(samples) else "",
-        fingerprint=fingerprint(samples),
+        fault="blank" if is_blank(inside) else "frozen" if is_frozen(inside) else "",
+        fingerprint=fingerprint(samples, bars),
     )
     here = bisect_left(scan.cuts, frames.start)
     return shot, Preview(
-        strip=film_strip(samples),
+        strip=film_strip(inside),
         width=width,
         height=height,
         frames=len(frames),
@@ -115,6 +112,13 @@ def _examine(path: Path, info: ClipInfo, scan: Scan, frames: range, samples: np.
         source_frames=info.frames,
         cuts=scan.cuts[max(0, here - NEARBY_CUTS) : here + NEARBY_CUTS],
     )
+
+
+def _crop(path: Path, number: int, samples: np.ndarray) -> Box | None:
+    if not any(bars := find_bars(samples)):
+        return None
+    left, top, right, bottom = crop = exact_crop(read_frames(Clip(path), [number])[0], bars, samples.shape[1:3])
+    return crop if (left or top) and left < right and top < bottom else None
 
 
 def _spread(numbers: list[int], count: int) -> list[int]:

@@ -1,7 +1,7 @@
 """The part of a build that needs no captioner: find the videos, curate them, split them, and drop unusable shots."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import MagicTimeError
@@ -16,6 +16,7 @@ from .store import Store, digest
 from .team import Team
 
 METADATA_TABLE = "metadata.csv"
+UNLISTABLE = re.compile(r"[\\\r\ud800-\udfff]|(?<=^.):|^\s|\s$")  # these would not be read back as the same file
 FAULTS = {"blank": "blank: its frames are one flat colour", "frozen": "frozen: nothing moves or changes"}
 
 
@@ -74,22 +75,19 @@ def survey(
 
 
 def _examine(whole: Candidate, listed: Metadata | None, rules: Rules, ledger: Ledger, store: Store) -> list[Candidate]:
-    if whole.file != (shown := whole.file.encode(errors="replace").decode().strip().replace("\\", "?")):
+    shown = UNLISTABLE.sub("?", whole.file)
+    if shown != whole.file:
         return [Candidate(Path(shown), shown, whole.video, "unreadable: a table cannot hold its name; rename it")]
     try:
-        whole.path.stat()
         whole.video = describe(whole.path, whole.file, listed)
     except (MagicTimeError, OSError) as error:
-        whole.reason = f"unreadable: {error}"
-        return [whole]
-    if rules.filters and ledger.edits.get(whole.id, {}).get("keep") != "yes":
-        whole.reason = rules.filters.objection(whole.video)
-    if whole.reason:
-        return [whole]
+        return [replace(whole, reason=f"unreadable: {error}")]
+    overruled = ledger.edits.get(whole.id, {}).get("keep") == "yes"
+    if rules.filters and not overruled and (objection := rules.filters.objection(whole.video)):
+        return [replace(whole, reason=objection)]
     outcome = split(whole.path, rules.cascade, store, rules.retry_failed)
     if outcome.failure:
-        whole.reason = f"unreadable: {outcome.failure}"
-        return [whole]
+        return [replace(whole, reason=f"unreadable: {outcome.failure}")]
     return [
         Candidate(whole.path, whole.file, whole.video, _fault(shot, rules.min_frames), shot, len(outcome.shots) - 1)
         for shot in outcome.shots

@@ -63,6 +63,8 @@ def test_an_edited_caption_outlives_its_shot_and_added_rows_stay(source, out):
         run(source, out)
         assert by_file(out, "rejected.csv")["bud.mp4"]["name"] == "Hours of thought"
         assert (by_file(out)["ice.mp4"]["videoid"], by_file(out)["ice.mp4"]["start_frame"]) == ("mine", "2")
+    edit(out / "rejected.csv", "bud.mp4")
+    assert run(source, out).rejected == {"removed": 1}
 
 
 def test_a_broken_table_stops_the_build_and_is_left_alone(source, out):

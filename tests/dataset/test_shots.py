@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -100,12 +101,25 @@ def test_shots_are_ranges_and_every_rejection_has_a_reason(tmp_path, out):
     assert before == {path: path.read_bytes() for path in raw.rglob("*.*")}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not allow these names")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_files_cost_only_themselves(source, out):
+    for name in "1:30.mp4", "a\\b.mp4", "latin-\udce9.mp4":
+        (source / name).write_bytes((source / "bud.mp4").read_bytes())
+    (source / "dangling.mp4").symlink_to("nowhere")
+    save(source / "=花 🌸.mp4", shot(7))
+    save(source / "black.mp4", np.zeros((20, 2, 2, 3), np.uint8))
+    for _ in range(2):
+        assert run(source, out, export_size=32).rejected == {"unreadable": 4, "blank": 1}
+    assert source / "=花 🌸.mp4" in [each.clip.path for each in read_manifest(out).clips]
+
+
 @pytest.mark.parametrize(("across", "down"), [(0, 38), (54, 0), (30, 22)])
 def test_black_bars_are_cropped_to_the_pixel(tmp_path, out, across, down):
     picture = shot(1, size=(320, 180))
     save(tmp_path / "raw/bars.mp4", np.pad(picture, [(0, 0), (down, down), (across, across), (0, 0)]))
     save(tmp_path / "raw/smaller copy.mp4", shot(1, size=(160, 90)))
-    run(tmp_path / "raw", out)
+    assert run(tmp_path / "raw", out).rejected == {"duplicate": 1}
     clip = read_manifest(out).clips[0].clip
     assert clip.crop == (across, down, across + 320, down + 180)
     assert np.abs(read_frames(clip, [7])[0].astype(int) - picture[7]).mean() < 4
