@@ -20,7 +20,7 @@ def slices(frames: Tensor, pixels: int) -> tuple[Tensor, ...]:
 
 @torch.no_grad()
 def decode(forward: Forward, vae: Layer, latents: Tensor) -> Tensor:
-    """Unscaled latents [frames, 4, height, width] to pictures [frames, 8 · height, 8 · width, 3] in -1..1, unclamped."""
+    """Unscaled latents [frames, 4, height, width] to pictures [frames, 8 · height, 8 · width, 3] in about -1..1."""
     parts = slices(latents, 64 * latents[0, 0].numel())
     return torch.cat([forward.decode(vae, part).permute(0, 2, 3, 1) for part in parts])
 

@@ -26,7 +26,7 @@ def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = N
 
 
 def group_norm_by_sums(x: Tensor, norm: Norm, silu: bool, add: Tensor | None) -> Tensor:
-    """CUDA's own group norm would turn the channels first and back. Float32 sums are exact enough for half precision."""
+    """CUDA's own group norm would turn the channels first and back. Float32 sums suffice for half precision."""
     rows = x.view(len(x), -1, x.shape[-1])
     means = rows.mean(1, dtype=torch.float32)
     variances = (

@@ -1,0 +1,129 @@
+"""Sampling beside diffusers' AnimateDiff, on the same random weights at SD1.5's size."""
+
+import gc
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from magictime_core.backbones.base import Request
+from magictime_core.devices import choose_device
+from magictime_core.model import torch_ops
+from magictime_core.model.card import Architecture
+
+from .measure import Row, Timing, time_calls
+from .peer import RandomSD15, normalise_per_frame, peer_pipeline, peer_step
+
+Shape = tuple[int, int, int]  # frames, width, height
+
+DEVICE = choose_device()
+GPU = DEVICE.type == "cuda"
+DTYPE = torch.float16 if GPU else torch.float32
+PAPER = Request("a red flower blooms", "worst quality", seed=0, steps=25, cfg=8, frames=16, width=512, height=512)
+STEPS: list[Shape] = [(16, 512, 512), (16, 256, 256), (24, 512, 768), (16, 1024, 1024), (13, 648, 360)]
+CPU_STEPS: list[Shape] = [(16, 64, 64), (8, 192, 128)]
+CAPS = {512: 4, 1024: 8}  # side: GiB
+
+
+def label(shape: Shape) -> str:
+    return "×".join(map(str, shape))
+
+
+def step_inputs(shape: Shape) -> tuple[Tensor, Tensor, Tensor]:
+    frames, width, height = shape
+    random = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    latents, text = random(frames, 4, height // 8, width // 8), random(2, 77, 768)
+    return latents.to(DEVICE, DTYPE), torch.tensor([500], device=DEVICE), text.to(DEVICE, DTYPE)
+
+
+def free() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def our_figures(shapes: list[Shape]) -> tuple[dict[Any, Timing], Tensor]:
+    """Each side is timed with the device to itself, so that its peak memory is its own."""
+    backbone, timings = RandomSD15(Architecture(), DEVICE, DTYPE), {}
+    for part in "denoiser", "text_encoder", "vae":
+        getattr(backbone, part)
+    if GPU:
+        timings["video"] = time_calls(partial(backbone.generate, PAPER))
+    for shape in shapes:
+        step = partial(backbone.predictor(keep=True), *step_inputs(shape), shape[0], copies=2)
+        timings[shape] = time_calls(step, runs=5 if GPU else 1, warm_up=2 if GPU else 1)
+    prediction = backbone.predictor(keep=True)(*step_inputs(shapes[0]), shapes[0][0], copies=2)
+    if GPU:
+        backbone.kept = None
+        without_triton = {"best_ops": lambda *_: torch_ops}
+        with (
+            patch.multiple("magictime_core.model.predictor", **without_triton),
+            patch.multiple("magictime_core.backbones.sd15", **without_triton),
+        ):
+            timings["torch"] = time_calls(partial(backbone.generate, PAPER), runs=1)
+        timings |= {side: capped(backbone, side, gibibytes) for side, gibibytes in CAPS.items()}
+    return timings, prediction
+
+
+def capped(backbone: RandomSD15, side: int, gibibytes: int) -> Timing:
+    backbone.kept = None
+    free()
+    torch.cuda.set_per_process_memory_fraction(gibibytes * 2**30 / torch.cuda.mem_get_info()[1])
+    try:
+        return time_calls(partial(backbone.generate, replace(PAPER, width=side, height=side)), runs=0)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def peer_video(pipeline: Any) -> Tensor:
+    """The prompts come already encoded, which favours the peer by a few milliseconds."""
+    negative, positive = step_inputs(STEPS[0])[2].split(1)
+    settings = {"num_inference_steps": PAPER.steps, "guidance_scale": PAPER.cfg, "decode_chunk_size": 4}
+    size = {"num_frames": PAPER.frames, "width": PAPER.width, "height": PAPER.height}
+    video = pipeline(prompt_embeds=positive, negative_prompt_embeds=negative, output_type="pt", **settings, **size)
+    return video.frames.mul(255).byte().cpu()
+
+
+def errors(unet: nn.Module, ours: Tensor, shape: Shape) -> str:
+    inputs = step_inputs(shape)
+    theirs = peer_step(normalise_per_frame(unet), *inputs)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        exact = peer_step(unet.float(), *(tensor.float() for tensor in inputs))
+    found = [((each.float() - exact).norm() / exact.norm()).item() for each in (ours, theirs)]
+    return "error against float32: ours {:.1e}, diffusers {:.1e}".format(*found)
+
+
+@torch.no_grad()
+def rows(quick: bool) -> Iterator[Row]:
+    shapes = (STEPS if GPU else CPU_STEPS)[: 1 if quick else None]
+    ours, prediction = our_figures(shapes)
+    free()
+    pipeline = peer_pipeline(Architecture(), DEVICE, DTYPE)
+    for shape in shapes:
+        peer = time_calls(partial(peer_step, pipeline.unet, *step_inputs(shape)), runs=3 if GPU else 1)
+        yield Row(f"{label(shape)}, guided step", "library", ours[shape], "diffusers", peer)
+    video = f"{label(STEPS[0])}, whole video"
+    if not GPU:
+        yield Row(f"{video}; larger steps; memory caps", "library", note="needs an NVIDIA GPU")
+        return
+    peer = time_calls(partial(peer_video, pipeline), runs=1)
+    yield Row(f"{video}, without Triton", "library", ours["torch"], "diffusers", peer)
+    for side, gibibytes in CAPS.items():
+        yield Row(f"{label((16, side, side))}, whole video, under a {gibibytes} GiB cap", "library", ours[side])
+    yield Row(video, "library", ours["video"], "diffusers", peer, errors(pipeline.unet, prediction, shapes[0]))
+    del pipeline
+    free()
+    if quick:
+        yield Row(f"{video}, beside torch.compile", "library", note="left out of a quick run")
+    else:
+        yield Row(video, "library", ours["video"], "diffusers, compiled", time_calls(compiled_peer(), runs=1))
+
+
+def compiled_peer() -> Any:
+    pipeline = peer_pipeline(Architecture(), DEVICE, DTYPE)
+    pipeline.unet.compile()
+    pipeline.vae.decoder.compile()
+    return partial(peer_video, pipeline)

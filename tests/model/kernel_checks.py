@@ -1,0 +1,104 @@
+"""Each Triton kernel against its torch twin. Run by test_kernels.py: on a GPU if there is one, else interpreted."""
+
+import pytest
+import torch
+
+from magictime_core.model import torch_ops, triton_ops
+from magictime_core.model.card import Architecture
+from magictime_core.model.forward import Forward
+from magictime_core.model.kernels import attention
+from magictime_core.model.motion import MotionNetwork
+from magictime_core.model.unet import UNet
+from magictime_core.model.weights import Affine, Norm
+
+DEVICE, DTYPE, TOLERANCE = ("cuda", torch.float16, 3e-3) if torch.cuda.is_available() else ("cpu", torch.float32, 2e-5)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def rand(*shape, scale=1.0, mean=0.0):
+    return (torch.randn(shape) * scale + mean).to(DEVICE, DTYPE)
+
+
+def norm(width):
+    return Norm(rand(width, scale=0.2, mean=1), rand(width), 1e-5)
+
+
+def affine(inputs, outputs):
+    return Affine(rand(outputs, inputs, scale=inputs**-0.5), rand(outputs))
+
+
+def doubled(value):
+    if isinstance(value, tuple):
+        return type(value)(*map(doubled, value))
+    return value.double() if isinstance(value, torch.Tensor) else value
+
+
+def assert_close(found, wanted, tolerance=TOLERANCE):
+    assert found.shape == wanted.shape
+    assert (found.double() - wanted).norm() <= tolerance * wanted.norm()
+
+
+def assert_twins(name, x, *arguments):
+    """The results agree, with and without autograd, and so do the gradients."""
+    exact, ours = x.double().requires_grad_(), x.clone().requires_grad_()
+    wanted = getattr(torch_ops, name)(exact, *map(doubled, arguments))
+    with torch.no_grad():
+        assert_close(getattr(triton_ops, name)(x.clone(), *arguments), wanted)
+    found, dy = getattr(triton_ops, name)(ours, *arguments), rand(*wanted.shape)
+    assert_close(found, wanted)
+    found.backward(dy)
+    wanted.backward(dy.double())
+    assert_close(ours.grad, exact.grad)
+
+
+@pytest.mark.parametrize(
+    ("shape", "silu", "rows"), [((2, 5, 3, 320), True, 2), ((1, 19, 15, 96), False, 0), ((2, 2, 2, 1280), True, 1)]
+)
+def test_group_norm(shape, silu, rows):
+    assert_twins("group_norm", rand(*shape, mean=3), norm(shape[-1]), silu, rand(rows, shape[-1]) if rows else None)
+
+
+@pytest.mark.parametrize("extras", [False, True])
+def test_layer_norm(extras):
+    assert_twins("layer_norm", rand(6, 7, 320), norm(320), *([rand(320), rand(3, 320)] if extras else []))
+
+
+@pytest.mark.parametrize(("frames", "size"), [(16, 40), (3, 32), (24, 160)])
+def test_frame_attention(frames, size):
+    assert_twins("frame_attention", rand(2 * frames, 3, 3 * 2 * size), frames, 2)
+
+
+@pytest.mark.parametrize("width", [64, 96, 320])
+def test_products(width):
+    x = rand(3, 47, width, scale=2)
+    assert_twins("geglu", x, affine(width, 8 * width))
+    assert_twins("linear_add", x, affine(width, 96), rand(3, 47, 96))
+    assert_twins("add_bias", x, rand(3, 47, width), rand(width))
+
+
+@pytest.mark.parametrize(("queries", "keys", "size"), [(256, 256, 40), (150, 77, 40), (135, 135, 80)])
+def test_attention(queries, keys, size):
+    q, (k, v) = rand(2, queries, 2 * size, scale=2), rand(2, keys, 4 * size).chunk(2, -1)
+    assert_close(attention.run(q, k, v, 2), torch_ops.attention(q.double(), k.double(), v.double(), 2))
+
+
+def test_group_norm_by_sums():
+    x, layer, add = rand(4, 5, 3, 64, mean=2), norm(64), rand(2, 64)
+    wanted = torch_ops.group_norm(x.double(), doubled(layer), True, add.double())
+    assert_close(torch_ops.group_norm_by_sums(x, layer, True, add), wanted)
+
+
+@torch.no_grad()
+def test_a_whole_guided_pass():
+    sizes = Architecture(widths=(32,), attention_levels=1, blocks_per_level=1, heads=1, text_width=32)
+    networks = UNet(sizes).to(DEVICE, DTYPE), MotionNetwork(sizes).to(DEVICE, DTYPE)
+    latents, step, text = rand(2, 4, 3, 2), torch.tensor([500], device=DEVICE), rand(2, 5, 32)
+    found = Forward(triton_ops).unet(*networks, latents, step, text, frames=2, copies=2)
+    exact = [network.double() for network in networks]
+    assert_close(
+        found, Forward().unet(*exact, latents.double().repeat(2, 1, 1, 1), step, text.double(), 2), 3 * TOLERANCE
+    )

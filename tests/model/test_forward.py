@@ -1,0 +1,85 @@
+"""Our forward pass against diffusers' on the same weights, and the shortcuts that it takes against the long way."""
+
+import pytest
+import torch
+
+from benchmarks.peer import RandomSD15, normalise_per_frame, peer_step, peer_unet, peer_vae
+from magictime_core.model import torch_ops
+from magictime_core.model.card import Architecture
+from magictime_core.model.forward import Forward
+from magictime_core.model.text import stack_texts
+
+SIZES = Architecture((32, 64, 64), 2, 1, 2, (32, 32, 64, 64), 1, 32, 1, 2)
+CPU, STEP = torch.device("cpu"), torch.tensor([500])
+
+
+@pytest.fixture(scope="module")
+def backbone():
+    return RandomSD15(SIZES, CPU, torch.float32)
+
+
+@pytest.fixture(autouse=True)
+def seeded_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def predict(backbone, latents, timesteps, text, frames, **options):
+    networks = backbone.denoiser.diffusion_model, backbone.denoiser.motion_module
+    return Forward().unet(*networks, latents, timesteps, text, frames, **options)
+
+
+def assert_close(found, wanted):
+    torch.testing.assert_close(found, wanted, atol=3e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("frames", "height", "width"), [(4, 8, 8), (3, 9, 14), (1, 11, 8)])
+def test_a_guided_step_is_diffusers(backbone, frames, height, width):
+    peer = normalise_per_frame(peer_unet(SIZES, CPU))
+    latents, text = torch.randn(frames, 4, height, width), torch.randn(2, 7, 32)
+    for _ in range(2):  # the second time on kept weights
+        assert_close(backbone.predictor(True)(latents, STEP, text, frames, 2), peer_step(peer, latents, STEP, text))
+
+
+def test_the_vae_is_diffusers(backbone):
+    peer, scale = peer_vae(SIZES, CPU), backbone.card.latent_scale
+    pictures = torch.rand(2, 3, 24, 40) * 2 - 1
+    latents = peer.encode(pictures).latent_dist.mode()
+    assert_close(backbone.encode_video(pictures).transpose(0, 1), latents * scale)
+    assert_close(backbone.decode(latents * scale).permute(0, 3, 1, 2), peer.decode(latents).sample)
+
+
+def test_clips_in_a_batch_do_not_meet(backbone):
+    latents, steps, text = torch.randn(6, 4, 8, 8), torch.tensor([10, 900]), torch.randn(2, 7, 32)
+    alone = [predict(backbone, *each, 3) for each in zip(latents.split(3), steps.split(1), text.split(1))]
+    assert_close(predict(backbone, latents, steps, text, 3), torch.cat(alone))
+
+
+def test_copies_equal_repeated_inputs_with_a_timestep_and_a_text_for_each_frame(backbone):
+    latents, steps, text = torch.randn(3, 4, 8, 8), torch.tensor([10, 500, 900]), torch.randn(6, 7, 32)
+    repeated = predict(backbone, latents.repeat(2, 1, 1, 1), steps.repeat(2), text, 3)
+    assert_close(predict(backbone, latents, steps, text, 3, copies=2), repeated)
+
+
+def test_a_text_reads_the_same_beside_a_longer_one(backbone):
+    latents, short, long = torch.randn(2, 4, 8, 8), torch.randn(4, 32), torch.randn(6, 32)
+    both = predict(backbone, latents, STEP, stack_texts([short, long]), 2, copies=2)
+    assert_close(both, torch.cat([predict(backbone, latents, STEP, text[None], 2) for text in (short, long)]))
+
+
+def test_frame_attention_in_parts(monkeypatch):
+    qkv = torch.randn(6, 5, 3 * 16)
+    whole = torch_ops.frame_attention(qkv, 3, 2)
+    monkeypatch.setattr(torch_ops, "MAX_HEADS", 4)
+    assert_close(torch_ops.frame_attention(qkv, 3, 2), whole)
+
+
+def test_kept_weights_do_not_outlive_a_change():
+    backbone, inputs = RandomSD15(SIZES, CPU, torch.float32), (torch.randn(2, 4, 8, 8), STEP, torch.randn(1, 7, 32), 2)
+    before = backbone.predictor(True)(*inputs)
+    for layer in backbone.targets("temporal").values():
+        layer.weight.mul_(2)
+    after = backbone.predictor(True)(*inputs)
+    assert_close(after, predict(backbone, *inputs))
+    assert not torch.allclose(before, after, atol=1e-2)

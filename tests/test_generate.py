@@ -1,0 +1,144 @@
+"""`magictime generate`, with the bundled model."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from magictime_core.cli import app
+from magictime_core.errors import MagicTimeError
+from magictime_core.evaluation.change import best, measure
+from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.prompts import TAGS
+from magictime_core.video.clips import Clip
+from magictime_core.video.read import probe
+from magictime_core.video.write import read_settings
+from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.models import MINI
+
+PROMPT = "a red flower blooms"
+SMALL = {"frames": 4, "width": 64, "height": 64, "steps": 2}
+QUICK = ["--model", "mini", "--frames", "4", "--size", "64x72", "--steps", "2"]
+
+
+@pytest.fixture(scope="module")
+def mini():
+    return load_generator(ModelChoice("mini"))
+
+
+def generate(*arguments):
+    return CliRunner().invoke(app, ["generate", *map(str, arguments)], catch_exceptions=False).stdout
+
+
+def clip_of(generator, prompt=PROMPT, **settings):
+    return generator.generate(generator.request(prompt, **SMALL | settings))
+
+
+@pytest.mark.slow
+def test_the_demo_writes_a_time_lapse_with_its_settings(magictime, tmp_path):
+    out = tmp_path / "my clips" / "цветок.mp4"
+    result = magictime("generate", PROMPT, "--model", "mini", "--seed", 3, "--out", out, "--json")
+    info, (reported,) = probe(Clip(out)), json.loads(result.stdout)["clips"]
+    assert (info.frames, info.fps) == (16, pytest.approx(8))
+    wanted = {"prompt": f"{TAGS}, {PROMPT}", "seed": 3, "model": "mini", "temporal_strength": 1}
+    assert wanted.items() <= read_settings(out).items() and wanted.items() <= reported.items()
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.WEBM", "clip.gif", "frames"])
+def test_each_format(tmp_path, name):
+    generate(PROMPT, *QUICK, "--out", tmp_path / name)
+    info = probe(Clip(tmp_path / name))
+    assert (info.frames, info.width, info.height) == (4, 64, 72)
+
+
+def test_a_list_of_prompts_gives_a_clip_each(tmp_path):
+    (tmp_path / "list.csv").write_text("Prompt;Seed\na blue tower is built;7\n../ice melts;\n", encoding="utf-8-sig")
+    generate("--prompts", tmp_path / "list.csv", *QUICK, "--seed", 2, "--out", tmp_path / "out")
+    seeds = {path.name: read_settings(path)["seed"] for path in (tmp_path / "out").iterdir()}
+    assert seeds == {"0001-a-blue-tower-is-built.mp4": 7, "0002-ice-melts.mp4": 2}
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    out = tmp_path / "clip.mp4"
+    out.write_text("mine")
+    with pytest.raises(MagicTimeError, match="already exists"):
+        generate(PROMPT, *QUICK, "--out", out)
+    assert out.read_text() == "mine"
+    generate(PROMPT, *QUICK, "--out", out, "--overwrite")
+    assert probe(Clip(out)).frames == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([PROMPT, "--frames", "64"], "--seconds"),
+        ([PROMPT, "--size", "100x100"], "multiples of 8"),
+        ([PROMPT, "--size", "big"], "width and a height"),
+        ([PROMPT, "--steps", "0"], "steps must be"),
+        ([PROMPT, "--cfg", "nan"], "cfg must be"),
+        ([PROMPT, "--seed", "-1"], "seed must be"),
+        ([PROMPT, "--temporal-strength", "inf"], "finite"),
+        ([PROMPT, "--temporal-strength", "1e30"], "non-finite"),
+        ([PROMPT, "--device", "abacus"], "abacus"),
+        ([PROMPT, "--model", "maxi"], "no model called maxi"),
+        ([" "], "empty"),
+        (["x" * 10_001], "10,000 characters"),
+        ([], "either one prompt"),
+    ],
+)
+def test_bad_input_names_the_cause_and_writes_nothing(tmp_path, arguments, cause):
+    with pytest.raises(MagicTimeError, match=cause):
+        generate(*QUICK, *arguments, "--out", tmp_path / "clip.mp4")
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_seed_gives_one_clip_whatever_ran_before(mini):
+    first = clip_of(mini, seed=1)
+    assert not np.array_equal(clip_of(mini, seed=2), first)
+    clip_of(mini, "a blue plant grows", width=80)
+    assert np.array_equal(clip_of(mini, seed=1), first)
+
+
+def test_the_end_of_a_long_prompt_counts_unless_official(mini):
+    endings = ["slowly " * 80 + ending for ending in (PROMPT, "a blue tower is built")]
+    assert not np.array_equal(*(clip_of(mini, prompt) for prompt in endings))
+    assert np.array_equal(*(clip_of(mini, prompt, official=True) for prompt in endings))
+
+
+def test_short_of_memory_the_clip_is_the_same(mini, monkeypatch):
+    ample = clip_of(mini)
+    for module in "backbones.sd15", "model.pictures":
+        monkeypatch.setattr(f"magictime_core.{module}.spare_memory", lambda device: 0)
+    assert np.abs(clip_of(mini).astype(int) - ample).max() <= 1
+
+
+def test_a_vae_that_overflows_in_half_precision_is_retried_in_float32():
+    backbone, latents = load_generator(ModelChoice("mini")).backbone, torch.randn(1, 4, 8, 8)
+    backbone.vae.half().decoder.conv_in.bias.fill_(65_000)
+    backbone.vae.decoder.mid.block_1.conv2.bias.fill_(65_000)
+    assert backbone.decode(latents).isfinite().all()
+    assert backbone.vae.decoder.conv_in.bias.dtype == torch.float32
+
+
+def test_a_folder_of_adapters_knows_its_model(mini, tmp_path):
+    temporal = read_adapter(MINI / "temporal_adapter.safetensors", "temporal")
+    for others, strengths in ("keep", {}), ("none", {"spatial": 0, "text": 0}):
+        write_adapter(tmp_path / "t.safetensors", replace(temporal, base={"model": "mini", "adapters": others}))
+        wanted = clip_of(load_generator(ModelChoice("mini", strengths=strengths)))
+        assert np.array_equal(clip_of(load_generator(ModelChoice(adapters=tmp_path))), wanted)
+
+
+def test_a_copy_of_the_model_folder_is_a_model(mini, tmp_path):
+    folder = shutil.copytree(MINI, tmp_path / "copy")
+    assert np.array_equal(clip_of(load_generator(ModelChoice(str(folder)))), clip_of(mini))
+
+
+def test_best_of_keeps_the_seed_that_scores_best(mini):
+    clips = [clip_of(mini, seed=seed) for seed in (5, 6, 7)]
+    winner = best([measure(clip) for clip in clips])
+    request, frames = mini.best_of(3, mini.request(PROMPT, 5, **SMALL), lambda: None)
+    assert request.seed == 5 + winner and np.array_equal(frames, clips[winner])
