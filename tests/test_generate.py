@@ -17,7 +17,7 @@ from magictime_core.prompts import TAGS
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe
 from magictime_core.video.write import read_settings
-from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
 from magictime_core.weights.models import MINI
 
 PROMPT = "a red flower blooms"
@@ -125,7 +125,7 @@ def test_a_vae_that_overflows_in_half_precision_is_retried_in_float32():
 
 
 def test_a_folder_of_adapters_knows_its_model(mini, tmp_path):
-    temporal = read_adapter(MINI / "temporal_adapter.safetensors", "temporal")
+    temporal = read_adapter(find_adapters(MINI)["temporal"], "temporal")
     for others, strengths in ("keep", {}), ("none", {"spatial": 0, "text": 0}):
         write_adapter(tmp_path / "t.safetensors", replace(temporal, base={"model": "mini", "adapters": others}))
         wanted = clip_of(load_generator(ModelChoice("mini", strengths=strengths)))

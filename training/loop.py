@@ -50,6 +50,7 @@ def take_step(optimiser: torch.optim.Optimizer, parts: Iterable[Tensor], schedul
     for part in parts:
         part.backward()
         loss += part.detach()
+        del part  # a CUDA graph cannot be recorded while an earlier pass still holds the parameters
     loss = sum_over_processes(group["params"], loss)
     norm = nn.utils.clip_grad_norm_(group["params"], schedule.max_gradient_norm)
     group["lr"] = learning_rate(schedule, step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from .cache import Cache, digest, share_out
 from .footage import Footage
 from .prefetch import ahead
 from .progress import counted
+from .replay import ReplayedLoss
 from .samples import Batch
 
 
@@ -80,5 +82,12 @@ class Objective:
     def loss(self, inputs: Inputs) -> Tensor:
         text = inputs.text if isinstance(inputs.text, Tensor) else self.backbone.encode_text(inputs.text)
         noisy, timesteps, target = self.backbone.noised(inputs.latents.float(), inputs.noise, inputs.levels)
-        prediction = self.backbone.predict(noisy, timesteps, text, self.temporal)
-        return inputs.weight * F.mse_loss(prediction.float(), target.float())
+        replay = self.backbone.replayable and noisy.is_cuda and torch.is_grad_enabled()
+        return inputs.weight * (self.replayed if replay else self.error)(noisy, timesteps, text, target)
+
+    def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor) -> Tensor:
+        return F.mse_loss(self.backbone.predict(noisy, timesteps, text, self.temporal).float(), target.float())
+
+    @cached_property
+    def replayed(self) -> ReplayedLoss:
+        return ReplayedLoss(self.error)

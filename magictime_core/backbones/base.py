@@ -41,6 +41,7 @@ class Backbone(ABC):
     """A frozen video model. Its three parts load on first use, so that each needs memory only while it works."""
 
     name: ClassVar[str]  # as in adapters' metadata
+    replayable = False  # whether `predict` can be recorded as a CUDA graph
     size_step: int  # width and height are multiples of this
     defaults: Defaults
 

@@ -34,6 +34,7 @@ TEXT_PREFIX = "text_encoders.clip_l.transformer.text_model"
 
 class SD15(Backbone):
     name = "sd15"
+    replayable = True
     size_step = sampling.SIDE_STEP
 
     def __init__(self, files: ModelFiles, device: torch.device, dtype: torch.dtype) -> None:

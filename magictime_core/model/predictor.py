@@ -1,7 +1,6 @@
 """The UNet with its motion modules, as sampling calls it: many times over, with weights that do not change."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from .forward import Control, Forward
 from .layers import Layer
 from .motion import MotionNetwork
+from .replay import Replay, signature
 from .tuning import best_ops
 from .weights import Weights
 
@@ -20,37 +20,6 @@ MAX_GRAPHS = 4
 def activation_bytes(width: int, shape: Sequence[int], dtype: torch.dtype) -> int:
     """The peak memory of a pass over latents of `shape`, for a UNet whose first level has `width` channels."""
     return LIVE_ACTIVATIONS * width * shape[0] * shape[-2] * shape[-1] * dtype.itemsize
-
-
-class Replay:
-    """A function of tensors as a CUDA graph. It must have run once already, so that its kernels are loaded."""
-
-    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
-        self.inputs, self.graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
-        # Not `torch.cuda.graph`, which would wait for the step in flight and then empty the allocator's cache.
-        with torch.cuda.stream(recording_stream(inputs[0].device)):
-            self.graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                self.output = function(*self.inputs)
-            finally:
-                self.graph.capture_end()
-
-    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
-        for kept, tensor in zip(self.inputs, inputs):
-            kept.copy_(tensor)
-        self.graph.replay()
-        return self.output.clone()
-
-
-@cache
-def recording_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for good, since cuBLAS keeps a workspace for every stream. It gets that here, outside any graph."""
-    stream = torch.cuda.Stream(device)
-    with torch.cuda.stream(stream):
-        square = torch.ones(64, 64, device=device, dtype=torch.float16)
-        torch.nn.functional.linear(square @ square, square, square[0])
-    stream.synchronize()
-    return stream
 
 
 class Predictor:
@@ -78,7 +47,7 @@ class Predictor:
         small = copies * latents[:, 0].numel() <= LAUNCH_BOUND_PIXELS
         if not (latents.is_cuda and small and self.weights.keep) or control:
             return predict(*inputs)
-        shape = frames, copies, *((tensor.shape, tensor.dtype) for tensor in inputs)
+        shape = frames, copies, signature(inputs)
         if shape not in self.graphs:
             if len(self.graphs) == MAX_GRAPHS:
                 self.graphs.clear()
