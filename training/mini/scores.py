@@ -32,6 +32,7 @@ class Trial:
         steps = np.diff(self.verdict.progress)
         return {
             "change": self.verdict.change,
+            "any change": abs(self.verdict.change),
             "wobble": float(np.abs(steps).sum() - abs(steps.sum())) / 2,  # progress that was made and undone
             "right": (self.verdict.subject, self.verdict.colour) == (self.subject, self.colour),
             "fit": self.verdict.fit,
@@ -54,9 +55,8 @@ def summary(results: Sequence[Trial]) -> dict[str, Estimate]:
     return {name: bootstrap([score[name] for score in scores]) for name in scores[0]}
 
 
-def table(rows: Mapping[str, Mapping[str, Estimate]]) -> str:
+def table(rows: Mapping[str, Mapping[str, Estimate]], columns: Sequence[str]) -> str:
     """Markdown, with one row for each summary."""
-    columns = list(next(iter(rows.values())))
     lines = [["", *columns], ["---"] * (len(columns) + 1)]
     lines += [[name, *(f"{row[column]:.2f}" for column in columns)] for name, row in rows.items()]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -1,0 +1,111 @@
+"""`python -m training.mini`: retrain mini, score it, film it, or run the ablations on it."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+from PIL import Image
+from typer import Option
+
+from magictime_core.cli.output import results, run
+from magictime_core.devices import choose_device
+from magictime_core.files import atomic, exclusive, require_free
+from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.video.write import check_output, write_video
+
+from ..config import load_config, merged
+from ..recipe import train as train_adapters
+from .ablations import Study
+from .base import Budgets, train_base
+from .bundle import RECIPE, TIME_LAPSES, bundle
+from .footage import built_in_footage
+from .scores import summary, table, trials
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+Model = Annotated[str, Option(help="mini, or a folder that `train` wrote.")]
+Clips = Annotated[int, Option(min=1, help="Clips for each row of scores.")]
+Seed = Annotated[int, Option(min=0, help="The first clip's seed.")]
+
+
+def use_tensor_cores() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = True
+
+
+def start_worker() -> None:
+    use_tensor_cores()
+    logging.basicConfig(format="%(processName)s  %(message)s")
+    logging.getLogger("training").setLevel(logging.INFO)
+
+
+@app.command()
+def train(
+    out: Annotated[Path, Option(help="The same command resumes in it. The model goes to OUT/mini.")] = Path(
+        "runs/mini"
+    ),
+    steps: Annotated[int | None, Option(min=1, help="Steps of each stage, for a trial.")] = None,
+    batch: Annotated[int | None, Option(min=1, help="Samples in each step, for a trial.")] = None,
+) -> None:
+    """Train the base and its three adapters, from nothing."""
+    trial = {name: value for name, value in (("steps", steps), ("batch", batch)) if value}
+    base, adapters, model = out / "base", out / "adapters", out / "mini"
+    require_free(model)
+    with exclusive(out):
+        if not base.exists():
+            budgets = Budgets(*(replace(budget, **trial) for budget in vars(Budgets()).values()))
+            with atomic(base) as scratch:
+                train_base(scratch, budgets, choose_device())
+        settings = merged(RECIPE, {"model": str(base), "out": adapters, "spatial": trial, "text": trial})
+        train_adapters(load_config(overrides=settings), built_in_footage(min(TIME_LAPSES, 16 * (steps or TIME_LAPSES))))
+        with atomic(model) as scratch:
+            bundle(base, adapters, scratch)
+    results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')
+
+
+@app.command()
+def score(model: Model = "mini", clips: Clips = 32, seed: Seed = 1000) -> None:
+    """Judge a model's clips with the tags, without them, and without adapter T."""
+    seeds, whole = range(seed, seed + clips), load_generator(ModelChoice(model))
+    rows = {
+        "tagged": summary(trials(whole, seeds, "on")),
+        "untagged": summary(trials(whole, seeds, "off")),
+        "no adapter T": summary(trials(load_generator(ModelChoice(model, strengths={"temporal": 0})), seeds, "on")),
+    }
+    results.print(table(rows, list(rows["tagged"])))
+
+
+@app.command()
+def film(out: Path, model: Model = "mini", seed: Seed = 0, overwrite: bool = False) -> None:
+    """Film the four subjects side by side, at twice their size, with a pause at the end."""
+    generator = load_generator(ModelChoice(model))
+    fps = generator.backbone.defaults.fps
+    check_output(out, overwrite, fps)
+    frames = np.concatenate([trial.frames for trial in trials(generator, range(seed, seed + 4), "auto")], axis=2)
+    write_video(
+        out, [*map(enlarged, frames), *[enlarged(frames[-1])] * 4], fps, {"model": Path(model).name, "seed": seed}
+    )
+
+
+def enlarged(frame: np.ndarray) -> np.ndarray:
+    height, width, _ = frame.shape
+    return np.asarray(Image.fromarray(frame).resize((2 * width, 2 * height), Image.Resampling.LANCZOS))
+
+
+@app.command()
+def ablate(
+    out: Annotated[Path, Option(help="The same command resumes in it.")] = Path("runs/ablations"),
+    model: Model = "mini",
+    clips: Clips = 32,
+    length: Annotated[float, Option(min=0, help="Multiplies every stage's steps.")] = 1.0,
+    workers: Annotated[int, Option(min=1, help="Processes. A GPU has room for eight.")] = 1,
+) -> None:
+    """Train and score the paper's ablations on a model's base."""
+    results.print(Study(out, model, clips, length).run(workers, start_worker))
+
+
+def main() -> None:
+    use_tensor_cores()
+    run(app)
