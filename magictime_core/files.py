@@ -41,6 +41,8 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield scratch
+        if scratch.is_dir() and path.is_dir() and not any(path.iterdir()):
+            path.rmdir()  # Windows replaces no folder, not even an empty one
         scratch.replace(path)
     except OSError as error:
         if error.errno is None or (error.filename and scratch.name not in str(error.filename)):

@@ -44,7 +44,8 @@ def browser():
     """Only for a module at a time: while Playwright runs, nothing else in this thread can use asyncio.run."""
     from playwright.sync_api import sync_playwright
 
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    names = ["chromium", "chromium-browser", "google-chrome", "chrome", "Google Chrome"]
+    program = next(filter(None, map(shutil.which, names)), None)
     if not program:
         unavailable("Chromium is not on the PATH.")
     with sync_playwright() as playwright:

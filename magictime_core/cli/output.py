@@ -1,5 +1,6 @@
 """How every command talks: results on standard output, progress and errors on standard error."""
 
+import io
 import json
 import logging
 import sys
@@ -27,6 +28,8 @@ def progress() -> Progress:
 
 def run(command: Callable[[], object]) -> None:
     """Run a command, turning the user's mistakes into one message and a non-zero status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode most of the world's names
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for package in "magictime_core", "magictime_training", "training":
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(logging.StreamHandler())

@@ -87,7 +87,7 @@ def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | Non
         place = split(key)
         if place is None or place[1] in layers.setdefault(place[0], {}):
             raise MagicTimeError(f"{file.path} has a key that matches no part of an adapter: {key}.")
-        layers[place[0]][place[1]] = tensor
+        layers[place[0]][place[1]] = tensor.clone()  # Windows cannot replace a file while it is mapped
     if not layers:
         raise MagicTimeError(f"{file.path} changes no layer.")
     for name, parts in layers.items():

@@ -93,6 +93,8 @@ def open_pickle(path: Path) -> WeightFile:
 
     if path.suffix.lower() == ".safetensors":
         raise MagicTimeError(f"{path} is a zip archive, not safetensors. If PyTorch saved it, rename it to .ckpt.")
+    if torch.__version__ < "2.6":  # CVE-2025-32434; inside ComfyUI, torch is not ours to choose
+        raise MagicTimeError(f"{path} could run code in torch {torch.__version__}. Update torch to 2.6 or later.")
     try:
         with torch.serialization.safe_globals([LIGHTNING_CALLBACK]):
             content = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
