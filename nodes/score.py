@@ -4,7 +4,9 @@ import torch
 from comfy_api.v0_0_2 import io, ui
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import Change, best, chosen_frames, measure
+from magictime_core.evaluation.change import best, chosen_frames, measure
+
+from .footage import as_frames
 
 
 class MagicScoreClips(io.ComfyNode):
@@ -45,7 +47,7 @@ class MagicScoreClips(io.ComfyNode):
     def execute(cls, clips: dict[str, list[torch.Tensor]], frames_per_clip: list[int]) -> io.NodeOutput:
         batches = [batch for connected in clips.values() for batch in connected]
         candidates = [clip for batch in batches for clip in _split(batch, frames_per_clip[0])]
-        changes = [_measure(clip) for clip in candidates]
+        changes = [measure(as_frames(clip[chosen_frames(len(clip))])) for clip in candidates]
         winner = best(changes)
         report = "\n".join(
             f"clip {index}: amplitude {amplitude:.3f}, coherence {coherence:.3f}" + " (best)" * (index == winner)
@@ -58,8 +60,3 @@ def _split(batch: torch.Tensor, length: int) -> tuple[torch.Tensor, ...]:
     if length and len(batch) % length:
         raise MagicTimeError(f"{len(batch)} frames do not split into clips of {length}. Correct frames_per_clip.")
     return batch.split(length or len(batch))
-
-
-def _measure(clip: torch.Tensor) -> Change:
-    colours = clip[chosen_frames(len(clip)), :, :, :3].expand(-1, -1, -1, 3)
-    return measure(colours.mul(255).round_().clamp_(0, 255).byte().cpu().numpy())

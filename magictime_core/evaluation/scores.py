@@ -1,5 +1,6 @@
 """Scoring sets of clips for amplitude and coherence, and the report to which the paper's metrics are added."""
 
+import gc
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -62,7 +63,7 @@ class Report:
 
 
 def score_changes(sets: Sequence[ClipSet], reference: ClipSet | None, track: Track) -> Report:
-    report = Report([_score(clips, track) for clips in sets], reference and _score(reference, track))
+    report = Report([_score(clips, track) for clips in sets], _score(reference, track) if reference else None)
     protocol = {"frames": f"up to {FRAMES}, evenly spaced over the whole clip", "size": f"about {SIDE}x{SIDE}"}
     for metric in Change._fields:
         report.add(metric, [scored.values[metric] for scored in report.sets], protocol)
@@ -79,6 +80,8 @@ def _score(clips: ClipSet, track: Track) -> Scored:
                 scored.unreadable[str(clip.path)] = result
                 continue
             scored.clips[name] = clip
+            if len(scored.clips) % 64 == 0:
+                gc.collect()  # PyAV's filter graphs are cycles, and Python cannot see how much memory they hold
             for metric, value in result._asdict().items():
                 scored.values[metric][name] = value
     finally:

@@ -70,7 +70,7 @@ def make_study(
         for name, prompt in _choose(methods, prompts, count, seed).items()
     ]
     key = Key(id=_token(), form=form, methods=[method.name for method in methods], questions=questions)
-    copies = {}
+    copies: dict[str, tuple[Clip, Size]] = {}
     for question in questions:
         clips = [method.clips[question.name] for method in methods]
         size = _common_size(clips)
