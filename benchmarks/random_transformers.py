@@ -1,12 +1,15 @@
 """Video transformers with random weights, laid out like their repositories: small ones, and the real sizes."""
 
 import string
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import torch
 import transformers
+from accelerate import init_empty_weights
+from torch import nn
 
 from magictime_core.backbones.causal_vae import CausalVAE
 from magictime_core.backbones.open_sora import OpenSoraTransformer
@@ -28,6 +31,8 @@ SMALL_OPEN_SORA = {
     "num_layers": 2,
     "num_attention_heads": 2,
     "attention_head_dim": 16,
+    "in_channels": 4,
+    "out_channels": 8,
     "sample_size": 4,
     "video_length": 17,
 }
@@ -49,6 +54,7 @@ FULL: dict[str, Settings] = {
     "wan2.1-1.3b": {"num_layers": 30, "num_attention_heads": 12, "ffn_dim": 8960},
 }
 SMALL_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_heads": 2, "num_layers": 2, "vocab_size": 128}
+FULL_T5 = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_heads": 64, "num_layers": 24}
 EXPERT_BOUNDARIES = {"wan2.2-a14b": 0.875, "wan2.2-i2v-a14b": 0.9}
 
 
@@ -61,6 +67,28 @@ def write_small(folder: Path, model: str, text_width: int = 32, **settings: Any)
     letters = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *",.-"]
     transformers.T5Tokenizer([(letter, -1.0) for letter in letters], extra_ids=0).save_pretrained(folder / "tokenizer")
     return folder
+
+
+def full_size_network(model: str, device: str) -> Callable[..., nn.Module]:
+    """Takes the place of `Repository.network`. The VAEs' classes have the real sizes as their defaults."""
+
+    def network(kind: Any, folder: str, **options: Any) -> nn.Module:
+        with init_empty_weights():
+            if folder == "text_encoder":
+                empty = text_encoder(model, FULL_T5 | {"vocab_size": 256384 if model.startswith("wan") else 32128})
+                empty.encoder.embed_tokens = empty.shared
+            else:
+                empty = kind(**FULL[model] if folder == "transformer" else {})
+        dtype, precise = options.get("dtype") or options["torch_dtype"], getattr(kind, "_keep_in_fp32_modules", None)
+        for name, weight in list(empty.named_parameters()):
+            wide = folder == "transformer" and set(name.split(".")) & set(precise or ())
+            values = torch.empty(weight.shape, device=device, dtype=torch.float32 if wide else dtype)
+            values.normal_(float(weight.ndim == 1 and name.endswith("weight")), 0.02)
+            owner, _, role = name.rpartition(".")
+            empty.get_submodule(owner).register_parameter(role, nn.Parameter(values))
+        return empty
+
+    return network
 
 
 def text_encoder(model: str, sizes: Settings) -> Any:
@@ -108,8 +136,6 @@ def write_cogvideox(folder: Path, model: str, text_width: int, settings: Setting
 
 def write_open_sora(folder: Path, model: str, text_width: int, settings: Settings) -> None:
     OpenSoraTransformer(
-        in_channels=4,
-        out_channels=8,
         patch_size=2,
         caption_channels=text_width,
         cross_attention_dim=settings["num_attention_heads"] * settings["attention_head_dim"],

@@ -53,6 +53,17 @@ def open_transformer(model: str, device: "torch.device", dtype: "torch.dtype", s
     return None
 
 
+def is_transformer(model: str) -> bool:
+    """Whether `model` looks like a video transformer, without asking the hub."""
+    repository = Repository(model)
+    on_disk = repository.has_on_disk("transformer") or open_sora_version(repository) is not None
+    return model.lower() in REPOSITORIES or names_hub_repository(model) or on_disk
+
+
+def names_hub_repository(model: str) -> bool:
+    return bool(HUB_NAME.fullmatch(model)) and not Path(model).exists()
+
+
 def open_sora_version(repository: Repository) -> str | None:
     if repository.name == REPOSITORIES["open-sora-plan"]:
         return OPEN_SORA_VERSIONS[0]
@@ -60,7 +71,6 @@ def open_sora_version(repository: Repository) -> str | None:
 
 
 def pipeline_name(repository: Repository) -> str | None:
-    on_hub = HUB_NAME.fullmatch(repository.name) and not Path(repository.name).exists()
-    if on_hub or repository.has_on_disk("model_index.json"):
+    if names_hub_repository(repository.name) or repository.has_on_disk("model_index.json"):
         return repository.config("model_index.json").get("_class_name")
     return None

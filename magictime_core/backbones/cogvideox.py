@@ -25,7 +25,8 @@ class CogVideoX(VideoTransformer):
     renames: ClassVar = {
         "transformer_blocks.": "blocks.",
         "attn1.to_out.0": "attn_out",
-        "attn1.to_": "",
+        "attn1.": "",
+        ".to_": ".",
         "ff.net.0.proj": "ff_proj",
         "ff.net.2": "ff_out",
         "time_embedding.": "time_embedding_",

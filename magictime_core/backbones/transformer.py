@@ -121,10 +121,12 @@ class VideoTransformer(Backbone):
 
     def run_text_encoder(self, ids: Tensor, mask: Tensor | None) -> Tensor:
         # transformers recomputes activations only in training mode. Dropout, its other effect, is zero.
-        if self.checkpointing and not self.text_encoder.training:
-            self.text_encoder.train().gradient_checkpointing_enable({"use_reentrant": False})
-            self.text_encoder.disable_input_require_grads()
-        return self.text_encoder(input_ids=ids, attention_mask=mask).last_hidden_state.to(self.dtype)
+        encoder = self.text_encoder
+        if self.checkpointing and not encoder.training:
+            enable = getattr(encoder, "activation_checkpointing_enable", None) or encoder.gradient_checkpointing_enable
+            enable()  # its name changed within transformers 5
+            encoder.train().disable_input_require_grads()
+        return encoder(input_ids=ids, attention_mask=mask).last_hidden_state.to(self.dtype)
 
     @torch.no_grad()
     def encode_video(self, pixels: Tensor) -> Tensor:
