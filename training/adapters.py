@@ -61,7 +61,8 @@ class AdaptedWeight(nn.Module):
 
 class AdaptedBias(AdaptedWeight):
     def forward(self, bias: Tensor) -> Tensor:
-        return (bias + self.factors.bias_change(bias)).to(bias.dtype)
+        change = self.factors.bias_change(bias)
+        return bias if change is None else (bias + change).to(bias.dtype)
 
 
 class EightBit(nn.Module):

@@ -31,18 +31,18 @@ class Settings(BaseModel):
 class Schedule(Settings):
     """How the optimiser runs."""
 
-    steps: int = Field(1000, ge=1, le=10**8)
-    learning_rate: float = Field(1e-4, gt=0)
-    warmup: int = Field(0, ge=0)
+    steps: int = Field(default=1000, ge=1, le=10**8)
+    learning_rate: float = Field(default=1e-4, gt=0)
+    warmup: int = Field(default=0, ge=0)
     decay: Literal["none", "linear"] = "none"
-    weight_decay: float = Field(0.01, ge=0)
-    max_gradient_norm: float = Field(1.0, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_gradient_norm: float = Field(default=1.0, gt=0)
 
 
 class Stage(Schedule):
     batch: Batch = 1  # over all processes
     micro_batch: Batch = 1  # how many samples one process holds at once; it changes only speed and memory
-    rank: int = Field(32, ge=1, le=1024)
+    rank: int = Field(default=32, ge=1, le=1024)
     caption_dropout: Share = 0.1
     ordinary_share: Share = 0.2
     tagged: bool = False
@@ -66,23 +66,24 @@ class Config(Settings):
     model: str = "sd15"
     style: str | None = None
     checkpoint: Path | None = None
-    split: float = Field(0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
+    split: float = Field(default=0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
     start_from: str | None = None  # a folder of adapters, `release` or `mini`
     out: Path = Path("runs/adapters")
 
     data: Path | None = None
     caption: str | None = None
     captions: Literal["caption", "title"] = "caption"
-    frames: int | None = Field(None, ge=2, le=1024)
-    width: int | None = Field(None, ge=8, le=4096)
-    height: int | None = Field(None, ge=8, le=4096)
+    frames: int | None = Field(default=None, ge=2, le=1024)
+    width: int | None = Field(default=None, ge=8, le=4096)
+    height: int | None = Field(default=None, ge=8, le=4096)
+    cascade: Literal["default", "paper"] = "default"
     frame_choice: Literal["dynamic", "uniform", "window"] = "dynamic"
-    windows: int = Field(4, ge=1, le=256)
-    keyframes: int = Field(8, ge=2, le=256)
-    held_out: float = Field(0.05, ge=0, le=0.5)
-    seed: int = Field(0, ge=0, lt=2**63)
+    windows: int = Field(default=4, ge=1, le=256)
+    keyframes: int = Field(default=8, ge=2, le=256)
+    held_out: float = Field(default=0.05, ge=0, le=0.5)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
-    stages: tuple[AdapterKind, ...] = Field(ADAPTER_KINDS, min_length=1)
+    stages: tuple[AdapterKind, ...] = Field(default=ADAPTER_KINDS, min_length=1)
     joint: tuple[AdapterKind, ...] = ()  # these train at once, with the settings of the last of them
     spatial: SpatialStage = SpatialStage()
     temporal: Stage = Stage()

@@ -16,6 +16,7 @@ from accelerate.tracking import get_available_trackers
 from magictime_core.devices import choose_device
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import exclusive
+from magictime_core.video.extract import Cascade
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
@@ -26,7 +27,7 @@ from .footage import Footage
 from .model import Model, adapter_files, lasting_name
 from .model_card import write_model_card
 from .progress import say
-from .record import LOGS, Record, adapter_path, claim
+from .record import LOGS, Record, adapter_path, check_folder, claim
 from .stage import StageRun
 from .video_footage import VideoFootage, buckets
 
@@ -44,13 +45,14 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         config = config.model_copy(update={"fsdp": True})
     accelerator = start_accelerator(config)
     model = Model(config, accelerator.device)
-    with output_folder(config, accelerator, overwrite) as record:
+    with output_folder(config, accelerator, overwrite):
         footage = footage or open_footage(config, model, config.cache_folder)
         introduce(config, footage)
+        adapters = model.read_adapters(adapter_files(config.start_from) if config.start_from else {})
+        record = open_record(config.out, accelerator, overwrite)  # last, so that a mistake discards nothing
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
             record.check("+".join(kinds), kinds, settings[kinds])
-        adapters = model.read_adapters(adapter_files(config.start_from) if config.start_from else {})
         accelerator.init_trackers(LOGS)
         try:
             for kinds in settings:
@@ -78,17 +80,24 @@ def start_accelerator(config: Config) -> Accelerator:
 
 
 @contextmanager
-def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> Iterator[Record]:
+def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> Iterator[None]:
     if config.start_from and lasting_name(config.start_from) == str(config.out.resolve()):
         raise MagicTimeError(f"{config.out} is the folder to start from. Choose another --out, so that it is kept.")
     with ExitStack() as stack:
         if accelerator.is_main_process:
             stack.enter_context(exclusive(config.out))
-            claim(config.out, overwrite)
+            check_folder(config.out, overwrite)
         accelerator.wait_for_everyone()
-        record = Record.read(config.out)
-        accelerator.wait_for_everyone()
-        yield record
+        yield
+
+
+def open_record(out: Path, accelerator: Accelerator, overwrite: bool) -> Record:
+    if accelerator.is_main_process:
+        claim(out, overwrite)
+    accelerator.wait_for_everyone()
+    record = Record.read(out)
+    accelerator.wait_for_everyone()
+    return record
 
 
 def open_footage(config: Config, model: Model, cache: Path) -> Footage:
@@ -99,8 +108,12 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
         if built_in.clips[0].size != model.size:
             raise MagicTimeError("The built-in footage has mini's size alone. Name your own clips with --data.")
         return built_in
+    if config.out.resolve().is_relative_to(config.data.resolve()):
+        raise MagicTimeError(
+            f"{config.out} is inside {config.data}, where previews would pass for clips. Choose another --out."
+        )
     sizes = buckets(*model.size, model.size_step)
-    footage = VideoFootage(config.data, config.caption, cache, sizes, model.identity)
+    footage = VideoFootage(config.data, config.caption, Cascade(config.cascade), cache, sizes, model.identity)
     if config.captions == "title" and (bare := next((clip for clip in footage.clips if not clip.title), None)):
         raise MagicTimeError(f"captions is title, but {bare.name} has no title. Add a title column to the table.")
     return footage
@@ -110,8 +123,8 @@ def introduce(config: Config, footage: Footage) -> None:
     for name, reason in getattr(footage, "skipped", {}).items():
         say(f"Skipping {name}: {reason}")
     timelapses = sum(clip.timelapse for clip in footage.clips)
-    clips = f"{timelapses} time-lapses and {len(footage.clips) - timelapses} ordinary clips"
-    say(f"Training {config.model} with the {config.preset} preset, on {clips}")
+    clips = f"Time-lapses: {timelapses}. Ordinary clips: {len(footage.clips) - timelapses}."
+    say(f"Training {config.model} with the {config.preset} preset. {clips}")
 
 
 def settings_of(kinds: Sequence[AdapterKind], config: Config, model: Model, footage: Footage) -> dict[str, Any]:

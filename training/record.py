@@ -11,7 +11,7 @@ from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
 FORMAT = 1
 RECORD, CARD = "training.json", "README.md"
-CHECKPOINTS, PREVIEWS, LOGS = "checkpoints", "previews", "logs"
+FOLDERS = CHECKPOINTS, PREVIEWS, LOGS = "checkpoints", "previews", "logs"
 SHARED = "model", "style", "checkpoint", "start_from"  # by all the adapters in a folder
 ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of a stage and the next
 
@@ -20,23 +20,30 @@ def adapter_path(out: Path, kind: AdapterKind) -> Path:
     return out / f"{kind}_adapter.safetensors"
 
 
-def claim(out: Path, overwrite: bool) -> None:
-    """Make sure that training can replace nothing but its own work. Call it with the folder locked."""
-    results = [*(adapter_path(out, kind) for kind in ADAPTER_KINDS), out / CARD]
-    folders = [out / CHECKPOINTS, out / PREVIEWS, out / LOGS]
-    ours = (out / RECORD).exists()
-    if not ours and (taken := next(filter(Path.exists, folders if overwrite else results + folders), None)):
+def result_files(out: Path) -> list[Path]:
+    return [*(adapter_path(out, kind) for kind in ADAPTER_KINDS), out / CARD]
+
+
+def check_folder(out: Path, overwrite: bool) -> None:
+    """Make sure that training can replace nothing but its own work."""
+    folders = [out / name for name in FOLDERS]
+    taken = next(filter(Path.exists, folders if overwrite else folders + result_files(out)), None)
+    if taken and not (out / RECORD).exists():
         hint = "." if taken in folders else ", or pass --overwrite."
         raise MagicTimeError(f"{taken} exists, and is not from an earlier run. Choose another --out{hint}")
+
+
+def claim(out: Path, overwrite: bool) -> None:
+    """Make a checked and locked folder ready. The record is emptied before what it vouches for is removed."""
+    if overwrite or not (out / RECORD).exists():
+        Record(out, {}).save()
     if overwrite:
-        for folder in filter(Path.exists, folders):
+        for folder in filter(Path.exists, (out / name for name in FOLDERS)):
             shutil.rmtree(folder)
-        for file in out / RECORD, *results:
+        for file in result_files(out):
             file.unlink(missing_ok=True)
     for leftover in [*out.glob(".partial-*"), *(out / CHECKPOINTS).glob(".partial-*")]:  # of a killed run
         leftover.unlink()
-    if overwrite or not ours:
-        Record(out, {}).save()
 
 
 class Record:

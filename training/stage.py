@@ -138,7 +138,9 @@ class StageRun:
                     say(f"{self.name} {step}/{self.stage.steps}  preview {path}")
         except (torch.OutOfMemoryError, MagicTimeError) as error:  # hours of training are worth more than a preview
             say(f"{self.name} {step}/{self.stage.steps}  no preview: {str(error).splitlines()[0]}")
-        network.release(self.backbone, "vae", *(["text_encoder"] if borrowed else []))
+        if borrowed:
+            self.backbone.unload("text_encoder")
+        network.release(self.backbone, "vae")
 
     def result(self) -> dict[str, Any]:
         measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step

@@ -15,8 +15,9 @@ from magictime_core.backbones.base import Backbone
 from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import checked
+from magictime_core.sampling import MIN_SIDE
 from magictime_core.video.clips import Size, list_photos
-from magictime_core.video.extract import scan_clip
+from magictime_core.video.extract import Cascade, scan_clip
 from magictime_core.video.read import probe, read_frames
 
 from .cache import Cache, digest, share_out, stamp
@@ -28,7 +29,7 @@ ASPECTS = 9 / 16, 3 / 4, 4 / 3, 16 / 9
 THREADS = min(4, os.cpu_count() or 1)
 
 
-def buckets(width: int, height: int, size_step: int, smallest: int = 64) -> list[Size]:
+def buckets(width: int, height: int, size_step: int) -> list[Size]:
     """The training size, its quarter turn, and the common shapes at about its area."""
     step = size_step * max(1, min(width, height) // 8 // size_step)
 
@@ -36,33 +37,37 @@ def buckets(width: int, height: int, size_step: int, smallest: int = 64) -> list
         return round(math.sqrt(width * height * aspect) / step) * step
 
     shapes = [(side(aspect), side(1 / aspect)) for aspect in (1, *ASPECTS)]
-    return [(width, height), (height, width), *(shape for shape in shapes if min(shape) >= smallest)]
+    return [(width, height), (height, width), *(shape for shape in shapes if min(shape) >= MIN_SIDE)]
 
 
 def nearest_bucket(sizes: Sequence[Size], width: int, height: int) -> Size:
     return min(sizes, key=lambda size: abs(math.log(size[0] / size[1] * height / width)))
 
 
-def scanned(source: CaptionedClip, cache: Cache) -> Clip:
+def scanned(source: CaptionedClip, cascade: Cascade, cache: Cache) -> Clip:
     """A clip at its own size. Every frame is decoded once, so that a bad file shows now and not in mid-run."""
-    path = source.clip.path
-    key = digest(
-        stamp(list_photos(path) if path.is_dir() else [path]), source.clip.start, source.clip.stop, source.clip.crop
-    )
+    clip = source.clip
+    files = list_photos(clip.path) if clip.path.is_dir() else [clip.path]
+    pictures = digest(stamp(files), clip.start, clip.stop, clip.crop)
+    key = digest(pictures, cascade, cascade.threshold)
     if key not in cache:
-        info = probe(source.clip)
+        info = probe(clip)
         if info.frames < 2:
-            raise MagicTimeError(f"{source.clip} has only one frame.")
-        cuts = scan_clip(source.clip).cuts
+            raise MagicTimeError(f"{clip} has only one frame.")
+        cuts = scan_clip(clip, cascade).cuts
         cache[key] = torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64)
     (width, height, count), rest = cache[key][:3].int().tolist(), cache[key][3:].numpy()
     cuts, times = rest[:count].astype(int).tolist(), rest[count:]
     timelapse, caption = source.kind != "ordinary", checked(source.caption)
-    return Clip(source.id, caption, len(times), (width, height), timelapse, tuple(cuts), source.title, (), key, times)
+    return Clip(
+        source.id, caption, len(times), (width, height), timelapse, tuple(cuts), source.title, (), pictures, times
+    )
 
 
 class VideoFootage:
-    def __init__(self, data: Path, caption: str | None, cache: Path, sizes: Sequence[Size], encoder: str) -> None:
+    def __init__(
+        self, data: Path, caption: str | None, cascade: Cascade, cache: Path, sizes: Sequence[Size], encoder: str
+    ) -> None:
         """Check every caption and clip. Those that cannot be read go into `skipped`, with the reason.
 
         Each clip gets the one of `sizes` that is nearest its shape. `encoder` identifies the model that encodes them.
@@ -72,7 +77,7 @@ class VideoFootage:
         self.skipped = dict(manifest.skipped)
         self.sources: list[CaptionedClip] = []
         self.clips: list[Clip] = []
-        self.sizes, self.encoder = sizes, encoder
+        self.cascade, self.sizes, self.encoder = cascade, sizes, encoder
         share_out(self.scan, manifest.clips)
         if not self.clips:
             raise MagicTimeError(f"None of the clips in {data} can be read. {next(iter(self.skipped.values()))}")
@@ -80,7 +85,7 @@ class VideoFootage:
     def scan(self, sources: Sequence[CaptionedClip]) -> None:
         def attempt(source: CaptionedClip) -> Clip | str:
             try:
-                return scanned(source, self.scans)
+                return scanned(source, self.cascade, self.scans)
             except (MagicTimeError, OSError) as error:
                 if str(self.scans.folder) in str(error):
                     raise  # the disk is full or read-only, which is no fault of the clip

@@ -24,6 +24,7 @@ from tests.training.fixtures import ROOT, weights_in, write_clip
 from training import loop, network
 from training.config import Schedule, load_config
 from training.dry_run import plan, report
+from training.recipe import train
 from training.record import Record, adapter_path
 
 pytestmark = pytest.mark.slow
@@ -179,6 +180,10 @@ def test_earlier_work_is_never_replaced_unasked(run, unbroken, tmp_path):
     for changes, message in [({"steps": 4}, "steps was 3, and is 4"), ({"start_from": str(out)}, "start from")]:
         with pytest.raises(MagicTimeError, match=message):
             run(**changes)
+    with pytest.raises(MagicTimeError, match="does not exist"):
+        run(overwrite=True, data=tmp_path / "misspelt")
+    with pytest.raises(MagicTimeError, match="previews would pass for clips"):
+        run(data=tmp_path)
     with exclusive(out), pytest.raises(MagicTimeError, match="Another run"):
         run(overwrite=True)
     assert_same(run().out, unbroken)
@@ -229,3 +234,9 @@ def test_real_clips(run, settings):
     strategies = [clips[name]["strategy"] for name in ("flower.mp4", "edit_3cuts.mp4", "edit_5cuts.mp4", "cars.mp4")]
     assert strategies == ["uniform", "uniform", "window", "window"]
     assert run(data=data, stages=["temporal"]).stages["temporal"]["result"]["clips"] == len(clips)
+
+
+def test_without_data_mini_trains_on_the_built_in_footage(tmp_path):
+    quickly = {"out": tmp_path, "stages": ["temporal"], "temporal": {"steps": 1, "batch": 1}, "held_out": 0}
+    record = train(load_config(None, {**quickly, "preview_every": 0, "tracker": "none"}))
+    assert read_adapter(adapter_path(record.out, "temporal"), "temporal").base == {"model": "mini", "adapters": "none"}
