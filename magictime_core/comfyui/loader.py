@@ -100,6 +100,8 @@ def add_adapter(model: ModelPatcher, clip: CLIP, choice: AdapterChoice, has_temp
     patchers = {"": model} | ({"motion_module.": network} if network else {})
     patchers = {"text_encoders.": clip.patcher} if choice.kind == "text" else patchers
     adapters.apply(adapter, f"{stamp} {choice.scale}", choice.strength, patchers)
+    if backbone == "cogvideox":  # the host stretches its rotary positions by 1.875, which training never does
+        model.add_object_patch("diffusion_model.spatial_interpolation_scale", 1.0)
     if adapter.tags:
         text.remember_tags(clip, adapter.tags)
 
