@@ -61,7 +61,7 @@ def read_metadata_table(table: Path, names: list[str]) -> dict[str, Metadata]:
         key = row.first(*FILE_COLUMNS, *ID_COLUMNS).replace("\\", "/").removeprefix("./")
         if key and rows.setdefault(key, row) != row:
             raise MagicTimeError(f"{row.where}: {key!r} is listed twice, with different details.")
-    keys = {name: key for name in names if (key := next(filter(rows.__contains__, _spellings(name)), None))}
+    keys = {name: known[0] for name in names if (known := [each for each in _spellings(name) if each in rows])}
     if not keys:
         raise MagicTimeError(f"No row of {table} names one of the videos, such as {names[0]!r}.")
     if unused := sorted(set(rows) - set(keys.values())):
