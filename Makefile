@@ -6,6 +6,9 @@ COMFYUI := $(or $(COMFYUI_PATH),.venv/ComfyUI)
 NEWEST := 0.30.0
 OLDEST := 0.20.1
 
+# The tests start ComfyUI and the command many times, and each start would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint
 
 demo: .venv/installed  ## write demo.mp4 with the bundled model

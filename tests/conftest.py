@@ -41,7 +41,7 @@ def host(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Only for a module at a time: while Playwright runs, nothing else in this thread can use asyncio.run."""
+    """Lasts for one module only: while Playwright runs, nothing else in this thread can use asyncio.run."""
     from playwright.sync_api import sync_playwright
 
     names = ["chromium", "chromium-browser", "google-chrome", "chrome", "Google Chrome"]
@@ -49,7 +49,8 @@ def browser():
     if not program:
         unavailable("Chromium is not on the PATH.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_files_are_offered_and_loaded_from_both_folders(host, mini, files, folde
     from magictime_core.comfyui.folders import choices
 
     (folder / "jardín 2").mkdir()
-    (host.models / "animatediff_models").mkdir()
+    (host.models / "animatediff_models").mkdir(exist_ok=True)
     shutil.copy(files.adapters["temporal"], folder / "jardín 2/t.safetensors")
     shutil.copy(files.motion_module, host.models / "animatediff_models/mm.safetensors")
     (folder / "notes.txt").touch()
@@ -201,10 +201,10 @@ def test_other_families_are_refused(mini):
         mini.adapted(empty_model("SDXL", in_channels=4))
 
 
-def test_the_release_is_taken_from_the_users_folders(host, files, folder):
-    from magictime_core.comfyui.loader import path_of
-
-    (copy := folder / "Magic_Weights/magic_adapter_s/magic_adapter_s.ckpt").parent.mkdir(parents=True)
-    copy.touch()
-    assert path_of("spatial", "release") == copy
-    copy.unlink()
+@pytest.mark.parametrize(
+    ("slot", "message"),
+    [("motion_module", "Set motion_module to none"), ("text_adapter", "trained on sd15, but this model is wan")],
+)
+def test_the_release_is_refused_for_wan_before_any_download(mini, slot, message):
+    with pytest.raises(MagicTimeError, match=message):
+        mini.adapted(empty_model("WAN21_T2V", dim=64), **NO_FILES | {slot: "release"})

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -189,6 +190,17 @@ def test_only_the_official_reading_keeps_brackets(mini):
     for official in True, False:
         plain, bracketed = (embedding(mini.encode(text, official=official)[0]) for text in (PROMPT, f"({PROMPT}:1.0)"))
         assert torch.equal(plain, bracketed) != official
+
+
+def test_the_official_reading_cuts_at_t5s_own_length(host):
+    from comfy.text_encoders.cogvideo import CogVideoXTokenizer
+
+    from magictime_core.comfyui.text import cut_literally
+
+    clip = SimpleNamespace(tokenize=CogVideoXTokenizer().tokenize_with_weights)
+    assert cut_literally(clip, PROMPT) == clip.tokenize(PROMPT)
+    (row,) = cut_literally(clip, "(a flower:2) " * 200)["t5xxl"]
+    assert len(row) == 226 and row[-1] == (1, 1.0) and {weight for _, weight in row} == {1.0}
 
 
 def test_an_endless_prompt_is_refused(mini):
