@@ -21,7 +21,7 @@ Settings = dict[str, Any]
 SMALL_WAN = {"num_layers": 2, "num_attention_heads": 1, "attention_head_dim": 128, "ffn_dim": 64}
 SMALL_COGVIDEOX = {
     "num_layers": 2,
-    "num_attention_heads": 1,
+    "num_attention_heads": 3,  # ComfyUI's position table needs a width that divides by three
     "time_embed_dim": 64,
     "sample_width": 4,
     "sample_height": 4,
