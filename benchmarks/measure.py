@@ -1,16 +1,27 @@
 """Timers, and the row that every benchmark reports."""
 
-import os
+import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+
+# A child's peak memory is never reported as less than its parent's, so its parent must be small.
+STOPWATCH = """
+import subprocess, sys, time
+start, peak = time.perf_counter(), 0
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+seconds = time.perf_counter() - start
+if sys.platform != "win32":
+    import resource
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print([seconds, peak])
+"""
 
 
 @dataclass(frozen=True)
@@ -53,21 +64,14 @@ def time_calls(call: Callable[[], object], runs: int = 3, warm_up: int = 1) -> T
 
 def time_process(command: Sequence[str | Path], runs: int = 0) -> Timing:
     """Time a whole process from the repository's root, with its peak memory where the system reports it."""
-    peaks = []
-
-    def call() -> None:
-        with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=log)
-            if hasattr(os, "wait4"):
-                _, status, usage = os.wait4(process.pid, 0)
-                process.returncode = os.waitstatus_to_exitcode(status)
-                peaks.append(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-            if process.wait():
-                log.seek(0)
-                raise RuntimeError(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
-
-    timing = time_calls(call, runs)
-    return Timing(timing.seconds, timing.first, max(peaks, default=None))
+    readings = []
+    for _ in range(runs + 1):
+        result = subprocess.run([sys.executable, "-S", "-c", STOPWATCH, *command], cwd=ROOT, capture_output=True)
+        if result.returncode:
+            raise RuntimeError(f"{command} failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
+        readings.append(json.loads(result.stdout))
+    times, peaks = zip(*readings)
+    return Timing(statistics.median(times[1:] or times), times[0], max(peaks) or None)
 
 
 def time_command(*arguments: str | Path, runs: int = 0) -> Timing:
