@@ -1,0 +1,225 @@
+"""Every file in example_workflows/, on ComfyUI's real frontend in Chromium."""
+
+import json
+import shutil
+from functools import cache
+from itertools import combinations
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from magictime_core.evaluation.change import measure
+from magictime_core.video.write import write_video
+from magictime_core.weights.models import card_of, locate
+from magictime_core.weights.release import STYLES
+from tests.dataset.footage import serve as serve_captions
+from tests.harness.comfyui import PACK, ROOT, until
+from tests.harness.workflows import PROMPT
+from training.mini.footage import example
+
+FOLDER = ROOT / "example_workflows"
+WORKFLOWS = {path.stem: json.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.json"))}
+MINI = card_of("mini").defaults
+TITLE_HEIGHT = 30  # a node's title is drawn above its position
+STOCK_FILE_LOADERS = {
+    "CheckpointLoaderSimple",
+    "LoraLoader",
+    "UNETLoader",
+    "CLIPLoader",
+    "VAELoader",
+    "CLIPVisionLoader",
+}
+UNPUBLISHED = {"cogvideox_5b.safetensors"}
+FOLDERS = {
+    "LoadImage": "input",
+    "LoadVideo": "input",
+    "MagicAdapterLoader": "models/magictime",
+    "UNETLoader": "models/diffusion_models",
+}
+
+DROP = """([name, text]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([text], name + ".json", {type: "application/json"}));
+    document.querySelector("#graph-canvas").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+}"""
+LOADED = "id => app.graph.id === id && !app.configuringGraph"
+
+
+def nodes_of(name, *types):
+    return [node for node in WORKFLOWS[name]["nodes"] if node["type"] in types]
+
+
+def box(node):
+    (x, y), (width, height) = node["pos"], node["size"]
+    return x, y - TITLE_HEIGHT, x + width, y + height
+
+
+def overlap(a, b):
+    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+
+def files_of(workflow):
+    """What a workflow expects to find, relative to ComfyUI's folder."""
+    for node in workflow["nodes"]:
+        values = [value for value in node.get("widgets_values", []) if isinstance(value, str)]
+        yield from (f"models/{file['directory']}/{file['name']}" for file in node["properties"].get("models", []))
+        if node["type"] == "MagicModelLoader" and values != ["mini"]:
+            yield f"models/checkpoints/{STYLES[values[0]].name}"
+        elif node["type"] in FOLDERS:
+            yield from (f"{FOLDERS[node['type']]}/{value}" for value in values if "." in value)
+
+
+@pytest.fixture(scope="module")
+def placeholders(comfyui):
+    """Empty files satisfy validation, and then stop a workflow at its first node, before it downloads anything."""
+    paths = {comfyui.base / file for workflow in WORKFLOWS.values() for file in files_of(workflow)}
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    yield
+    for path in paths:
+        path.unlink()
+
+
+@pytest.fixture(scope="module")
+def stand_ins(comfyui):
+    """For each type of node, the inputs that make it run in seconds with `mini`."""
+    flower = example("flower", "red")
+    write_video(comfyui.input / "flower.mp4", flower.repeat(3, axis=0), 24, {})
+    Image.fromarray(flower[0]).save(comfyui.input / "bud.png")
+    (comfyui.models / "loras").mkdir(exist_ok=True)
+    shutil.copy(locate("mini").adapters["spatial"], comfyui.models / "loras/for-mini.safetensors")
+    size, sampling = {"width": MINI.width, "height": MINI.height}, {"steps": 4, "cfg": MINI.cfg}
+    with serve_captions() as captions:
+        yield {
+            "MagicModelLoader": {"name": "mini"},
+            "MagicTextEncode": {"prompt": PROMPT, "negative_prompt": MINI.negative},
+            "MagicTimeSampler": size | sampling,
+            "KSampler": sampling | {"scheduler": "simple"},  # mini starts from pure noise, which ddim_uniform skips
+            "EmptyLatentImage": size,
+            "LoraLoader": {"lora_name": "for-mini.safetensors", "strength_model": 0.1},
+            "LoadImage": {"image": "bud.png"},
+            "LoadVideo": {"file": "flower.mp4"},
+            "MagicCaptionVideo": {"server": captions.url, "title": "a flower"},
+        }
+
+
+def open_frontend(page, comfyui):
+    comfyui.request("/api/settings", {"Comfy.TutorialCompleted": True})
+    page.goto(comfyui.url)
+    page.wait_for_function("() => Boolean(window.app?.extensionManager?.workflow.activeWorkflow)", polling=200)
+    page.locator(".p-blockui-mask").wait_for(state="detached")  # blocking the page again meanwhile strands this mask
+
+
+@pytest.fixture(scope="module")
+def canvas(comfyui, browser, placeholders):
+    """One page for all the workflows, since the frontend takes long to start."""
+    with browser.new_context(viewport={"width": 1600, "height": 1000}) as context:
+        context.set_default_timeout(120_000)
+        page = context.new_page()
+        open_frontend(page, comfyui)
+        yield page
+
+
+@pytest.fixture(scope="module")
+def dropped(canvas):
+    """Drops a workflow on the canvas. Gives what the frontend then holds, and what it would send to the server."""
+
+    @cache
+    def drop(name):
+        canvas.evaluate(DROP, [name, json.dumps(WORKFLOWS[name])])
+        canvas.wait_for_function(LOADED, arg=WORKFLOWS[name]["id"], polling=100)
+        return canvas.evaluate("async () => JSON.parse(JSON.stringify(await app.graphToPrompt()))")
+
+    return drop
+
+
+def with_mini(node, stand_ins):
+    if node["class_type"] == "CheckpointLoaderSimple":
+        node = {"class_type": "MagicModelLoader", "inputs": {}}
+    inputs = {name: "mini" if value == "release" else value for name, value in node["inputs"].items()}
+    widgets = stand_ins.get(node["class_type"], {})
+    return node | {"inputs": inputs | {k: v for k, v in widgets.items() if not isinstance(inputs.get(k), list)}}
+
+
+def assert_time_lapse(path):
+    with av.open(path) as container:
+        assert container.streams.video[0].average_rate >= 8
+        frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+    assert len(frames) >= 16 and frames.std(axis=(1, 2)).min() > 5
+    assert measure(frames).amplitude > 0.03
+
+
+def test_every_node_has_an_example_and_every_example_its_own_id(comfyui):
+    ours = {name for name, node in comfyui.request("/object_info").items() if node["category"] == "MagicTime"}
+    assert ours and ours <= {node["type"] for workflow in WORKFLOWS.values() for node in workflow["nodes"]}
+    assert len({workflow["id"] for workflow in WORKFLOWS.values()}) == len(WORKFLOWS)
+
+
+def test_minis_workflow_has_minis_own_settings():
+    width, height, frames, _, _, steps, cfg, *_ = nodes_of("mini", "MagicTimeSampler")[0]["widgets_values"]
+    assert (width, height, frames, steps, cfg) == (MINI.width, MINI.height, MINI.frames, MINI.steps, MINI.cfg)
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_it_is_tidy_and_says_what_to_do(name):
+    with Image.open(FOLDER / f"{name}.jpg") as thumbnail:
+        assert thumbnail.format == "JPEG"
+    nodes, notes = WORKFLOWS[name]["nodes"], nodes_of(name, "MarkdownNote")
+    assert "run" in notes[0]["widgets_values"][0].lower()
+    groups = [
+        (x, y, x + width, y + height) for x, y, width, height in (g["bounding"] for g in WORKFLOWS[name]["groups"])
+    ]
+    assert all(sum(overlap(box(node), group) for group in groups) == (node not in notes) for node in nodes)
+    for loader in nodes_of(name, *STOCK_FILE_LOADERS):
+        file, offers = loader["widgets_values"][0], loader["properties"].get("models", [])
+        assert file in UNPUBLISHED or [offer["url"].rpartition("/")[2] for offer in offers] == [file]
+
+
+def test_a_newcomer_opens_minis_template_and_presses_run(comfyui, page):
+    open_frontend(page, comfyui)
+    page.get_by_role("button", name="Templates").click()
+    page.get_by_role("dialog").get_by_text(PACK, exact=True).click()
+    for name in WORKFLOWS:
+        card = page.get_by_test_id(f"template-workflow-{name}")
+        card.scroll_into_view_if_needed()
+        until(lambda card=card: card.locator("img").first.evaluate("image => image.naturalWidth"), "a thumbnail", 60)
+    page.get_by_test_id("template-workflow-mini").click()
+    page.get_by_role("dialog").wait_for(state="hidden")
+    page.wait_for_function(LOADED, arg=WORKFLOWS["mini"]["id"], polling=100)
+    with page.expect_response("**/prompt") as queued:
+        page.get_by_test_id("queue-button").click()
+    run = comfyui.wait(queued.value.json()["prompt_id"])
+    assert run.error is None
+    page.locator("video[src*='MagicTime']").first.wait_for()
+    assert_time_lapse(run.files[0])
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_it_loads_and_validates(comfyui, dropped, name):
+    loaded = dropped(name)
+    known, shown = comfyui.request("/object_info"), {node["id"]: node for node in loaded["workflow"]["nodes"]}
+    for node in WORKFLOWS[name]["nodes"]:
+        assert node["type"] in known or node["type"] == "MarkdownNote"
+        saved = node.get("widgets_values", [])
+        assert shown[node["id"]].get("widgets_values", [])[: len(saved)] == saved
+    assert not [(a["type"], b["type"]) for a, b in combinations(shown.values(), 2) if overlap(box(a), box(b))]
+    assert len(loaded["workflow"]["links"]) == len(WORKFLOWS[name]["links"])
+    accepted = comfyui.request("/prompt", {"prompt": loaded["output"]})
+    assert not accepted["node_errors"]
+    comfyui.wait(accepted["prompt_id"])
+
+
+@pytest.mark.parametrize("name", [name for name in WORKFLOWS if not nodes_of(name, "UNETLoader")])
+def test_it_runs_with_mini(comfyui, dropped, stand_ins, name):
+    run = comfyui.run({key: with_mini(node, stand_ins) for key, node in dropped(name)["output"].items()})
+    assert "not loaded" not in run.log.lower()
+    videos = [file for file in run.files if file.suffix == ".mp4" and comfyui.output in file.parents]
+    assert len(videos) == len(nodes_of(name, "SaveVideo"))
+    for video in videos:
+        assert_time_lapse(video)
+    for preview in nodes_of(name, "PreviewAny"):
+        assert run.outputs[str(preview["id"])]["text"][0]
+    assert videos or "All about a flower." in str(run.outputs)
