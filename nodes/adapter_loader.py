@@ -89,7 +89,7 @@ class MagicAdapterLoader(io.ComfyNode):
         chosen: dict[folders.Slot, str | None] = {"motion_module": motion_module}
         chosen |= {kind: inputs.get(f"{kind}_adapter") for kind in ADAPTER_KINDS}
         files = [
-            folders.listed_file(slot, name) for slot, name in chosen.items() if name not in (None, *folders.BUILT_IN)
+            folders.listed_file(slot, name) for slot, name in chosen.items() if name and name not in folders.BUILT_IN
         ]
         return [folders.stamp(path) for path in files]
 

@@ -130,7 +130,7 @@ def test_two_hundred_prompts_take_no_more_memory_than_forty(comfyui):
         return psutil.Process(comfyui.pid).memory_info().rss / 2**20
 
     settled = memory_after(range(40))
-    assert memory_after(range(40, 200)) - settled < 60  # MiB; one run's kept weights are about 10
+    assert memory_after(range(40, 200)) - settled < 60  # MiB
     assert "memory leak" not in comfyui.log
 
 
