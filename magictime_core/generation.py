@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ import numpy as np
 import torch
 
 from . import schedule
-from .backbones.base import Backbone, Request
+from .backbones.base import Backbone, Request, Take
 from .backbones.loading import load_backbone
 from .errors import MagicTimeError
 from .evaluation.change import best, measure
 from .prompts import TagChoice, checked, chosen_tags, with_tags
 from .sampling import MAX_SEED, warn_if_untrained
+from .stages import read_stages
 from .weights.adapter_files import find_adapters
 from .weights.container import open_weights
 from .weights.kinds import ADAPTER_KINDS, AdapterKind
+
+UNRECORDED = ("start_image", "end_image", "footage", "strength", "stages")  # pixels, and what the prompt already says
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,11 @@ class Generator:
         """A checked request. Settings that are absent or None take the model's defaults."""
         if not prompt.strip():
             raise MagicTimeError("The prompt is empty.")
-        own, prompt = self.backbone.defaults, with_tags(prompt, chosen_tags(tags, self.trained_tags))
-        request = Request(prompt, own.negative, seed, own.steps, own.cfg, own.frames, own.width, own.height)
+        own, lead = self.backbone.defaults, chosen_tags(tags, self.trained_tags)
+        request = Request(
+            *(with_tags(prompt, lead), own.negative, seed, own.steps, own.cfg, own.frames, own.width, own.height),
+            stages=() if settings.get("official") else read_stages(prompt, lead),
+        )
         request = replace(request, **{name: value for name, value in settings.items() if value is not None})
         checked(request.negative)
         schedule.timesteps(request.steps)
@@ -67,23 +73,29 @@ class Generator:
             name: getattr(self.choice, name) for name in ("model", "style", "checkpoint", "motion_module", "adapters")
         }
         strengths = {f"{kind}_strength": self.choice.strengths[kind] for kind in ADAPTER_KINDS}
-        return asdict(request) | {name: Path(value).name for name, value in sources.items() if value} | strengths
+        asked = {name: value for name, value in vars(request).items() if name not in UNRECORDED}
+        return asked | {name: Path(value).name for name, value in sources.items() if value} | strengths
 
     def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
         """Bytes [frames, height, width, 3]."""
+        return self.take(request, on_step).frames
+
+    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
         try:
-            return self.backbone.generate(request, on_step)
+            return self.backbone.take(request, on_step, after)
         except torch.OutOfMemoryError as error:
             size = f"{request.frames} frames of {request.width}x{request.height}"
             raise MagicTimeError(f"The GPU ran out of memory for {size}. Choose a smaller size.") from error
 
-    def best_of(self, count: int, request: Request, on_step: Callable[[], None]) -> tuple[Request, np.ndarray]:
+    def best_of(
+        self, count: int, request: Request, on_step: Callable[[], None], after: Take | None = None
+    ) -> tuple[Request, Take]:
         """Sample `count` seeds, from the request's upwards, and keep the clip that transforms best."""
-        winner = request, self.generate(request, on_step)
+        winner = request, self.take(request, on_step, after)
         for offset in range(1, count):
             rival = replace(request, seed=(request.seed + offset) % (MAX_SEED + 1))
-            pair = [winner, (rival, self.generate(rival, on_step))]
-            winner = pair[best([measure(frames) for _, frames in pair])]
+            pair = [winner, (rival, self.take(rival, on_step, after))]
+            winner = pair[best([measure(take.frames) for _, take in pair])]
         return winner
 
 

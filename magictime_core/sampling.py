@@ -1,7 +1,8 @@
 """The sampling loop, as a function of a denoiser: our own, or ComfyUI's."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Container
 from itertools import pairwise
 
 import torch
@@ -23,7 +24,7 @@ def check_frames(frames: int, max_frames: int) -> None:
     if not 1 <= frames <= max_frames:
         raise MagicTimeError(
             f"This model makes 1 to {max_frames} frames, not {frames}, and fits the whole change into 16. For a longer "
-            "video keep 16 and interpolate: --seconds on the command line, or the Frame Interpolate node in ComfyUI."
+            "video keep 16 and interpolate: --seconds on the command line, or ComfyUI's frame interpolation nodes."
         )
 
 
@@ -59,11 +60,19 @@ def guided(negative: Tensor, positive: Tensor, cfg: float) -> Tensor:
     return torch.lerp(negative, positive, cfg)
 
 
-def sample(denoise: Denoiser, x: Tensor, sigmas: Tensor, observe: Observer | None = None) -> Tensor:
-    """DDIM with eta 0 (Song et al. 2021), which in sigma space is Euler's method."""
+def sample(
+    denoise: Denoiser, x: Tensor, sigmas: Tensor, observe: Observer | None = None, second_order: Container[int] = ()
+) -> Tensor:
+    """DDIM with eta 0 (Song et al. 2021), which in sigma space is Euler's method.
+
+    The steps in `second_order`, never the first or last, are those of DPM-Solver++(2M) (Lu et al. 2022).
+    """
+    earlier, earlier_sigma = x, math.inf
     for step, (sigma, following) in enumerate(pairwise(sigmas.tolist())):
-        clean = denoise(x, sigma)
-        x = torch.lerp(clean, x, following / sigma)
+        clean = aim = denoise(x, sigma)
+        if step in second_order:
+            aim = clean + (clean - earlier) * (math.log(sigma / following) / math.log(earlier_sigma / sigma) / 2)
+        x, earlier, earlier_sigma = torch.lerp(aim, x, following / sigma), clean, sigma
         if observe:
             observe(step, x, clean)
     return finite(x, "Sampling")

@@ -1,10 +1,12 @@
 """MagicTime Sampler: from conditioning to frames, as the official code samples them."""
 
-from typing import Any
+from typing import Any, get_args
 
 from comfy_api.v0_0_2 import io
 
+from magictime_core.directing import RESTYLE_STRENGTH
 from magictime_core.model.card import Defaults
+from magictime_core.presets import Preset
 from magictime_core.sampling import MAX_SEED, MAX_SIDE, MIN_SIDE, SIDE_STEP, draw_noise
 from magictime_core.schedule import TRAINING_STEPS
 
@@ -56,6 +58,29 @@ class MagicTimeSampler(io.ComfyNode):
                     round=0.01,
                     tooltip="How closely to follow the prompt. 1 ignores the negative prompt and is twice as fast.",
                 ),
+                io.Combo.Input(
+                    "preset",
+                    list(get_args(Preset)),
+                    optional=True,
+                    tooltip="draft does under two fifths of the work, for trying out a prompt.",
+                ),
+                io.Image.Input("start_image", optional=True, tooltip="A picture to start on, cropped to fit."),
+                io.Image.Input("end_image", optional=True, tooltip="A picture to end on, cropped to fit."),
+                io.Latent.Input(
+                    "previous_chapter", optional=True, tooltip="Another sampler's LATENT, to carry on from its end."
+                ),
+                io.Image.Input("restyle", optional=True, tooltip="The frames of a real time-lapse, to redraw."),
+                io.Float.Input(
+                    "restyle_strength",
+                    default=RESTYLE_STRENGTH,
+                    min=0.05,
+                    max=1.0,
+                    step=0.05,
+                    round=0.01,
+                    optional=True,
+                    advanced=True,
+                    tooltip="With restyle connected: near 0 keeps the footage, and 1 ignores it.",
+                ),
             ],
             outputs=[io.Image.Output(tooltip="The frames. Play them at 8 a second."), io.Latent.Output()],
         )
@@ -73,11 +98,24 @@ class MagicTimeSampler(io.ComfyNode):
         seed: int,
         steps: int,
         cfg: float,
+        preset: Preset = "standard",
+        start_image: Any = None,
+        end_image: Any = None,
+        previous_chapter: Any = None,
+        restyle: Any = None,
+        restyle_strength: float = RESTYLE_STRENGTH,
     ) -> io.NodeOutput:
         from magictime_core.comfyui.pictures import check_vae, decode
         from magictime_core.comfyui.sampler import check_model, sample
 
+        from .given import encode_given
+
         check_model(model, frames, width, height)
         check_vae(vae, model)
-        latents = sample(model, positive, negative, draw_noise(seed, frames, width, height), seed, steps, cfg)
+        noise = draw_noise(seed, frames, width, height)
+        given = encode_given(vae, frames, (width, height), start_image, end_image, previous_chapter, restyle)
+        strength = 1.0 if restyle is None else restyle_strength
+        latents = sample(model, positive, negative, noise, seed, steps, cfg, preset, given, strength)
+        if previous_chapter is not None:
+            latents = latents[1:]  # the chapter before has delivered that frame
         return io.NodeOutput(decode(vae, latents), {"samples": latents})

@@ -22,7 +22,7 @@ class MagicTextEncode(io.ComfyNode):
                     "prompt",
                     multiline=True,
                     dynamic_prompts=True,
-                    tooltip="Describe the change from its beginning to its end. Long prompts are read in full.",
+                    tooltip='Describe the change, or name its stages: "a rose: a bud -> half open -> in bloom".',
                 ),
                 io.String.Input(
                     "negative_prompt",
@@ -40,7 +40,7 @@ class MagicTextEncode(io.ComfyNode):
                 io.Boolean.Input(
                     "official",
                     default=False,
-                    tooltip="Read prompts as the authors' code does: brackets are plain text, and long ones are cut.",
+                    tooltip="Read prompts as the authors' code does: as plain text, and cut if they are long.",
                 ),
             ],
             outputs=[io.Conditioning.Output(display_name="positive"), io.Conditioning.Output(display_name="negative")],
@@ -48,8 +48,6 @@ class MagicTextEncode(io.ComfyNode):
 
     @classmethod
     def execute(cls, clip: Any, prompt: str, negative_prompt: str, tags: TagChoice, official: bool) -> io.NodeOutput:
-        from magictime_core.comfyui.text import encode, tagged
+        from magictime_core.comfyui.text import encode, encode_positive
 
-        return io.NodeOutput(
-            encode(clip, tagged(clip, prompt, tags), official), encode(clip, negative_prompt, official)
-        )
+        return io.NodeOutput(encode_positive(clip, prompt, tags, official), encode(clip, negative_prompt, official))

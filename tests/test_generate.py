@@ -140,5 +140,5 @@ def test_a_copy_of_the_model_folder_is_a_model(mini, tmp_path):
 def test_best_of_keeps_the_seed_that_scores_best(mini):
     clips = [clip_of(mini, seed=seed) for seed in (5, 6, 7)]
     winner = best([measure(clip) for clip in clips])
-    request, frames = mini.best_of(3, mini.request(PROMPT, 5, **SMALL), lambda: None)
-    assert request.seed == 5 + winner and np.array_equal(frames, clips[winner])
+    request, take = mini.best_of(3, mini.request(PROMPT, 5, **SMALL), lambda: None)
+    assert request.seed == 5 + winner and np.array_equal(take.frames, clips[winner])

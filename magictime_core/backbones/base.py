@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..directing import RESTYLE_STRENGTH
 from ..errors import MagicTimeError
 from ..model.card import Defaults
+from ..presets import Preset
+from ..stages import Stage
 from ..weights.adapter import Adapter, merge
 from ..weights.adapter_files import read_adapter
 from ..weights.kinds import AdapterKind
@@ -35,6 +38,18 @@ class Request:
     official: bool = False  # cut prompts at the text encoder's length, as the authors' code does
     start_image: np.ndarray | None = None  # bytes [height, width, 3]
     end_image: np.ndarray | None = None
+    stages: tuple[Stage, ...] = ()  # if there are any, they are read in place of `prompt`
+    footage: np.ndarray | None = None  # bytes [frames, height, width, 3] to restyle
+    strength: float = RESTYLE_STRENGTH  # how far the clip may stray from the footage
+    preset: Preset = "standard"
+
+
+@dataclass(frozen=True)
+class Take:
+    """A generated clip, as the next chapter needs it."""
+
+    frames: np.ndarray  # bytes [frames, height, width, 3]
+    last_latent: Tensor | None = None  # where a frame has a latent of its own; spares a round trip through the VAE
 
 
 class Backbone(ABC):
@@ -84,6 +99,18 @@ class Backbone(ABC):
     def copies(self, layer: nn.Module) -> list[nn.Module]:
         """The layers that share `layer`'s adapter, itself first. Only a model with several experts has others."""
         return [layer]
+
+    def check(self, request: Request) -> None:
+        """Refuse what this model cannot do. Loads no weights."""
+        self.check_shape(request.frames, request.width, request.height)
+
+    def step_count(self, request: Request) -> int:
+        """How often generating calls `on_step`."""
+        return request.steps
+
+    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
+        """A clip that starts on the last frame of `after`, if there is one."""
+        return Take(self.generate(replace(request, start_image=after.frames[-1]) if after else request, on_step))
 
     @abstractmethod
     def load(self, part: Part) -> nn.Module:

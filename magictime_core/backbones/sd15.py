@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .. import sampling, schedule
 from ..devices import spare_memory
+from ..directing import Given, GuidedDenoiser, check_pictures, direct
 from ..errors import MagicTimeError
 from ..model import pictures, text
 from ..model.autoencoder import Autoencoder
@@ -21,13 +22,16 @@ from ..model.predictor import Predictor, activation_bytes
 from ..model.tuning import best_ops
 from ..model.unet import UNet
 from ..model.weights import Weights
+from ..presets import Plan, plan_steps
+from ..stages import blend, stack_stages
+from ..video.pictures import fit_frame
 from ..weights.adapter import Adapter
 from ..weights.adapter_files import read_adapter
 from ..weights.checkpoint import read_checkpoint
 from ..weights.kinds import AdapterKind
 from ..weights.models import ModelFiles, locate
 from ..weights.motion_files import MotionModule, read_motion_module, require_no_temporal
-from .base import Backbone, Part, Request
+from .base import Backbone, Part, Request, Take
 
 TEXT_PREFIX = "text_encoders.clip_l.transformer.text_model"
 
@@ -143,14 +147,16 @@ class SD15(Backbone):
             self.kept = state, Predictor(net.diffusion_model, net.motion_module, Weights(keep))
         return self.kept[1]
 
-    def guided_denoiser(self, texts: Tensor, cfg: float, like: Tensor) -> sampling.Denoiser:
+    def guided_denoiser(self, texts: Tensor, like: Tensor) -> GuidedDenoiser:
         """`texts` is [negative and positive, or positive alone; 1 or frames; tokens; width]."""
         objective, frames = self.card.objective, len(like)
         needed = activation_bytes(self.card.architecture.widths[0], like.shape, self.dtype) * len(texts)
         ample = spare_memory(self.device) > 1.5 * needed
-        predictor, batches = self.predictor(keep=ample), [texts] if ample else texts.split(1)
+        predictor = self.predictor(keep=ample)
 
-        def denoise(x: Tensor, sigma: float) -> Tensor:
+        def denoise(x: Tensor, sigma: float, cfg: float) -> Tensor:
+            read = texts if cfg > 1 else texts[-1:]
+            batches = [read] if ample else read.split(1)
             scaled = (x / (1 + sigma**2) ** 0.5).to(self.dtype)
             step = torch.full((1,), schedule.timestep_at(sigma, objective), device=self.device)
             passes = [predictor(scaled, step, batch.flatten(0, 1), frames, len(batch)) for batch in batches]
@@ -160,17 +166,53 @@ class SD15(Backbone):
 
         return denoise
 
+    def texts(self, request: Request) -> Tensor:
+        negative = [request.negative] if request.cfg > 1 else []
+        if not request.stages:
+            return self.encode_text([*negative, request.prompt], request.official)[:, None].to(self.dtype)
+        prompts, points = zip(*request.stages)
+        rows = blend(stack_stages([self.encode_text([prompt]) for prompt in prompts]), points, request.frames)
+        negatives = [self.encode_text([prompt]).expand(request.frames, -1, -1) for prompt in negative]
+        return text.stack_texts([*negatives, rows]).to(self.dtype)
+
+    def given(self, request: Request, after: Take | None = None) -> Given:
+        def latents(frames: np.ndarray | None) -> Tensor | None:
+            if frames is None:
+                return None
+            fitted = [
+                fit_frame(frame, request.width, request.height) for frame in frames.reshape(-1, *frames.shape[-3:])
+            ]
+            return self.encode_video(torch.from_numpy(np.stack(fitted)).movedim(-1, 1) / 127.5 - 1).transpose(0, 1)
+
+        start = after.last_latent if after else latents(request.start_image)
+        return Given(start, latents(request.end_image), latents(request.footage))
+
+    def plan(self, request: Request) -> Plan:
+        strength = 1.0 if request.footage is None else request.strength
+        return plan_steps(request.steps, self.card.objective, request.preset, strength)
+
+    def step_count(self, request: Request) -> int:
+        return self.plan(request).steps
+
+    def check(self, request: Request) -> None:
+        super().check(request)
+        check_pictures(request.frames, request.start_image is not None, request.end_image is not None)
+        self.plan(request)
+
     @torch.no_grad()
-    def sample(self, request: Request, noise: Tensor, observe: sampling.Observer | None = None) -> Tensor:
+    def sample(
+        self, request: Request, noise: Tensor, observe: sampling.Observer | None = None, after: Take | None = None
+    ) -> Tensor:
         """Model-space latents [frames, 4, height, width]."""
-        prompts = [request.negative, request.prompt] if request.cfg > 1 else [request.prompt]
-        texts = self.encode_text(prompts, request.official)[:, None].to(self.dtype)
-        sigmas = schedule.sigmas(request.steps, self.card.objective)
-        x = sampling.starting_point(noise.to(self.device), sigmas[0].item())
-        return sampling.sample(self.guided_denoiser(texts, request.cfg, x), x, sigmas, observe)
+        noise, given = noise.to(self.device), self.given(request, after)
+        denoise = self.guided_denoiser(self.texts(request), noise)
+        return direct(denoise, noise, self.plan(request), request.cfg, given, observe)
+
+    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
+        self.check(request)
+        noise = sampling.draw_noise(request.seed, request.frames, request.width, request.height)
+        latents = self.sample(request, noise, lambda *_: on_step(), after)
+        return Take(pictures.as_bytes(self.decode(latents)).cpu().numpy(), latents[-1:])
 
     def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
-        self.check_shape(request.frames, request.width, request.height)
-        noise = sampling.draw_noise(request.seed, request.frames, request.width, request.height)
-        latents = self.sample(request, noise, lambda *_: on_step())
-        return pictures.as_bytes(self.decode(latents)).cpu().numpy()
+        return self.take(request, on_step).frames

@@ -149,9 +149,7 @@ class VideoTransformer(Backbone):
 
     @torch.no_grad()
     def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
-        self.check_shape(request.frames, request.width, request.height)
-        self.check_images(request)
-        self.check_prompts(request)
+        self.check(request)
         prompt, negative = self.encode_text([request.prompt, request.negative]).chunk(2)
 
         def step_ended(*_: object) -> dict[str, Tensor]:
@@ -172,11 +170,23 @@ class VideoTransformer(Backbone):
         )
         return self.decode_video(latents)
 
+    def check(self, request: Request) -> None:
+        super().check(request)
+        asked = {
+            "stages in a prompt (->)": request.stages,
+            "--restyle": request.footage is not None,
+            "--preset draft": request.preset == "draft",
+        }
+        if refused := [name for name, wanted in asked.items() if wanted]:
+            raise MagicTimeError(f"{self.repository.name} cannot use {' or '.join(refused)}. Only SD1.5 models can.")
+        self.check_images(request)
+        self.check_prompts(request)
+
     def check_images(self, request: Request) -> None:
         if request.start_image is not None or request.end_image is not None:
             raise MagicTimeError(
                 f"{self.repository.name} makes clips from text alone. "
-                "For a start or end image, use an image-to-video model such as wan2.2-i2v-a14b."
+                "For a start or end image, or chapters, use an image-to-video model such as wan2.2-i2v-a14b."
             )
 
     def check_prompts(self, request: Request) -> None:

@@ -9,7 +9,7 @@ import typer
 from ..errors import MagicTimeError
 from ..prompt_lists import Prompt, read_prompts
 from ..prompts import TagChoice
-from .output import print_json, progress, results
+from .output import print_json, results
 
 
 def option(panel: str, text: str, *names: str, **limits: Any) -> Any:
@@ -17,7 +17,9 @@ def option(panel: str, text: str, *names: str, **limits: Any) -> Any:
 
 
 def generate(
-    prompt: Annotated[str | None, typer.Argument(help="What changes, such as 'a red flower blooms'.")] = None,
+    prompt: Annotated[
+        str | None, typer.Argument(help="What changes: 'a flower blooms', or 'a flower: a bud -> in bloom'.")
+    ] = None,
     prompts: Annotated[Path | None, typer.Option(help="A .txt, .csv or .json file of prompts.")] = None,
     out: Annotated[
         Path, typer.Option(help="An .mp4, .webm or .gif, or a folder for PNG frames. With --prompts, a folder.")
@@ -45,7 +47,18 @@ def generate(
     frames: Annotated[int | None, option("Sampling", "Frames to generate. Default: the model's, 16.")] = None,
     size: Annotated[str | None, option("Sampling", "WIDTHxHEIGHT. Default: the model's, 512x512.")] = None,
     best_of: Annotated[int, option("Sampling", "Try this many seeds; keep the one that transforms.", min=1)] = 1,
-    fps: Annotated[float | None, option("Sampling", "Frames a second. Default: the model's, 8.")] = None,
+    preset: Annotated[
+        Literal["standard", "draft"], option("Sampling", "draft does under two fifths of the work, to try a prompt.")
+    ] = "standard",
+    start_image: Annotated[Path | None, option("Directing", "A picture to start on.")] = None,
+    end_image: Annotated[Path | None, option("Directing", "A picture to end on.")] = None,
+    then: Annotated[list[str] | None, option("Directing", "The prompt of a further chapter. Repeatable.")] = None,
+    restyle: Annotated[Path | None, option("Directing", "A real time-lapse to redraw.")] = None,
+    restyle_strength: Annotated[
+        float | None, option("Directing", "Near 0 keeps it, 1 ignores it. Default: 0.6.")
+    ] = None,
+    seconds: Annotated[float | None, option("Directing", "Interpolate the video to this length.")] = None,
+    fps: Annotated[float | None, option("Directing", "Frames a second. Default: 8, or 24 with --seconds.")] = None,
     motion_module: Annotated[Path | None, option("Rarely needed", "Your own AnimateDiff motion module.")] = None,
     motion_has_temporal: Annotated[
         bool | None,
@@ -60,16 +73,20 @@ def generate(
     ] = None,
 ) -> None:
     """Turn a prompt, or a file of prompts, into time-lapses."""
-    from ..video.write import check_output, write_video
+    from ..video.write import check_output
+    from .direction import Direction
 
     jobs = destinations(prompt, prompts, out, file_format)
     width, height = parse_size(size) if size else (None, None)
+    direction = Direction(start_image, end_image, then or [], restyle, restyle_strength, seconds, fps, best_of)
     for path in jobs:
-        check_output(path, overwrite, 8 if fps is None else fps)
+        check_output(path, overwrite, direction.frame_rate(8))
+    direction.check()
 
     import torch
 
     from ..generation import ModelChoice, load_generator
+    from .filming import film
 
     choice = ModelChoice(
         *(model, style, checkpoint, motion_module, motion_has_temporal, adapters),
@@ -79,22 +96,18 @@ def generate(
         dtype=getattr(torch, precision) if precision else None,
     )
     generator = load_generator(choice)
-    shared = {"steps": steps, "cfg": cfg, "frames": frames, "width": width, "height": height, "official": official}
+    shape = {"frames": frames, "width": width, "height": height}
+    shared = {"steps": steps, "cfg": cfg, "official": official, "preset": preset, **shape}
     requests = {
-        path: generator.request(
-            job.text, seed if job.seed is None else job.seed, tags, negative=job.negative or negative, **shared
-        )
+        path: [
+            generator.request(
+                text, seed if job.seed is None else job.seed, tags, negative=job.negative or negative, **shared
+            )
+            for text in (job.text, *direction.then)
+        ]
         for path, job in jobs.items()
     }
-    written = []
-    with progress() as bar:
-        task = bar.add_task("Sampling", total=best_of * sum(request.steps for request in requests.values()))
-        for path, request in requests.items():
-            request, clip = generator.best_of(best_of, request, lambda: bar.advance(task))
-            settings = generator.settings(request)
-            check_output(path, overwrite)  # another run may have got there meanwhile
-            write_video(path, clip, fps or generator.backbone.defaults.fps, settings)
-            written.append({"path": str(path), **settings})
+    written = film(generator, requests, direction, overwrite)
     if as_json:
         print_json({"clips": written})
     else:

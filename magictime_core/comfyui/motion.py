@@ -21,6 +21,7 @@ from ..model.forward import Control, Forward
 from ..model.predictor import Predictor
 from ..model.tuning import best_ops
 from .layers import HostWeights, alteration
+from .stages import Conds, per_frame
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def attach(model: ModelPatcher, motion: ModelPatcher) -> None:
     """Make a clone of an SD1.5 model a video model. The host loads and offloads `motion` along with it."""
     model.set_additional_models(KEY, [motion])
     wrappers = {
-        WrappersMP.PREPARE_SAMPLING: reserve_memory,
+        WrappersMP.PREPARE_SAMPLING: prepare,
         WrappersMP.SAMPLER_SAMPLE: sample_clip,
         WrappersMP.DIFFUSION_MODEL: predict,
     }
@@ -99,9 +100,10 @@ def foreign_patch(executor: WrapperExecutor, options: Options) -> str | None:
     return f"another node patches the UNet ({', '.join(names)})" if names else None
 
 
-def reserve_memory(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, *rest: Any, **named: Any) -> Any:
-    """The host makes room in proportion to the batch, and uses this shape for nothing else."""
-    return executor(model, [math.ceil(shape[0] * (1 + MOTION_ACTIVATIONS)), *shape[1:]], *rest, **named)
+def prepare(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, conds: Conds, **named: Any) -> Any:
+    """Before any sampler. The host makes room in proportion to the batch, and uses this shape for nothing else."""
+    roomier = [math.ceil(shape[0] * (1 + MOTION_ACTIVATIONS)), *shape[1:]]
+    return executor(model, roomier, per_frame(conds, shape[0]), **named)
 
 
 def sample_clip(

@@ -1,6 +1,7 @@
 """Our sampling loop as a ComfyUI sampler. The host still applies conditioning, guidance and other nodes' patches."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import comfy.sample
@@ -12,13 +13,17 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .. import sampling, schedule
+from .. import sampling
+from ..directing import Given, direct
 from ..errors import MagicTimeError
+from ..presets import Plan, Preset, plan_steps
 from . import motion
 from .models import backbone_of, card_of
 from .schedule import objective_of
 
 Conditioning = list[Any]
+
+NOTHING = Given()
 
 
 def sample(
@@ -29,13 +34,17 @@ def sample(
     seed: int,
     steps: int,
     cfg: float,
+    preset: Preset = "standard",
+    given: Given = NOTHING,
+    strength: float = 1.0,
 ) -> Tensor:
-    """A clip's latents [frames, 4, height, width], in the VAE's scale as ComfyUI passes them between nodes."""
-    sigmas = schedule.sigmas(steps, objective_of(model))
-    noise = sampling.starting_point(noise, sigmas[0].item())
-    progress = latent_preview.prepare_callback(model, steps)
+    """A clip's latents [frames, 4, height, width]. They and `given` are in the VAE's scale, as between nodes."""
+    plan = plan_steps(steps, objective_of(model), preset, strength)
+    scaled = model.model.process_latent_in
+    sampler = Sampler(plan, cfg, Given(*(None if part is None else scaled(part) for part in vars(given).values())))
+    progress, empty = latent_preview.prepare_callback(model, plan.steps), torch.zeros_like(noise)
     return comfy.sample.sample_custom(
-        model, noise, cfg, Ddim(), sigmas, positive, negative, torch.zeros_like(noise), callback=progress, seed=seed
+        model, noise, cfg, sampler, plan.sigmas, positive, negative, empty, callback=progress, seed=seed
     )
 
 
@@ -51,8 +60,11 @@ def check_model(model: ModelPatcher, frames: int, width: int, height: int) -> No
     sampling.warn_if_untrained(card_of(model).defaults, frames, width, height)
 
 
-class Ddim(comfy.samplers.Sampler):
-    """Starts from `noise` as it is given, where the host's samplers scale it by the first sigma."""
+@dataclass(frozen=True)
+class Sampler(comfy.samplers.Sampler):
+    plan: Plan
+    cfg: float
+    given: Given
 
     def sample(
         self,
@@ -63,13 +75,13 @@ class Ddim(comfy.samplers.Sampler):
         noise: Tensor,
         *_: Any,
     ) -> Tensor:
-        steps = len(sigmas) - 1
-        with tqdm(total=steps, disable=not comfy.utils.PROGRESS_BAR_ENABLED) as console:
+        def denoise(x: Tensor, sigma: float, cfg: float) -> Tensor:
+            guider.set_cfg(cfg)  # at 1, the host skips the negative prompt
+            return guider(x, x.new_full([len(x)], sigma), **extra)
 
-            def observe(step: int, x: Tensor, clean: Tensor) -> None:
-                console.update()
-                callback(step, clean[-1:], x, steps)  # the last frame shows whether the change is happening
+        def observe(step: int, x: Tensor, clean: Tensor) -> None:
+            console.update()
+            callback(step, clean[-1:], x, self.plan.steps)  # the last frame shows whether the change is happening
 
-            return sampling.sample(
-                lambda x, sigma: guider(x, x.new_full([len(x)], sigma), **extra), noise, sigmas, observe
-            )
+        with tqdm(total=self.plan.steps, disable=not comfy.utils.PROGRESS_BAR_ENABLED) as console:
+            return direct(denoise, noise, self.plan, self.cfg, self.given, observe)

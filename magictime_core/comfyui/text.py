@@ -5,7 +5,10 @@ from typing import Any
 from comfy.sd import CLIP
 
 from .. import prompts, sampling
+from ..errors import MagicTimeError
 from ..model import text
+from ..stages import read_stages
+from .stages import staged
 
 TAGS_KEY = "magictime_tags"
 
@@ -15,8 +18,15 @@ def remember_tags(clip: CLIP, tags: str) -> None:
     clip.patcher.set_attachments(TAGS_KEY, tags)
 
 
-def tagged(clip: CLIP, prompt: str, choice: prompts.TagChoice) -> str:
-    return prompts.with_tags(prompt, prompts.chosen_tags(choice, clip.patcher.get_attachment(TAGS_KEY) or ""))
+def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official: bool) -> list[Any]:
+    """The prompt with its tags, stage by stage if it names stages."""
+    tags = prompts.chosen_tags(choice, clip.patcher.get_attachment(TAGS_KEY) or "")
+    stages = () if official else read_stages(prompt, tags)
+    if not stages:
+        return encode(clip, prompts.with_tags(prompt, tags), official)
+    if list(clip.tokenize("")) != ["l"]:
+        raise MagicTimeError("Only SD1.5 models can use stages in a prompt (->). Describe the change in sentences.")
+    return staged([encode(clip, stage.text, official) for stage in stages], [stage.point for stage in stages])
 
 
 def encode(clip: CLIP, prompt: str, official: bool) -> list[Any]:

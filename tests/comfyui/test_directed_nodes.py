@@ -1,0 +1,76 @@
+"""The nodes direct a clip as the command does, and stay on the tuned path."""
+
+import numpy as np
+import pytest
+import torch
+
+from magictime_core.errors import MagicTimeError
+from magictime_core.generation import ModelChoice, load_generator
+from tests.harness.workflows import PROMPT, SMALL, error, on_host_route
+from training.mini.footage import example
+
+STAGED = "a red flower blooms: a closed bud -> half open @30% -> " + "in full bloom, " * 20 + "red"
+
+
+@pytest.fixture(scope="module")
+def command():
+    return load_generator(ModelChoice("mini", device="cpu"))
+
+
+@pytest.fixture(scope="module")
+def flower():
+    return example("flower", "red")[:, 8:]
+
+
+def images(frames):
+    return torch.from_numpy(frames.copy()) / 255
+
+
+def assert_same(found, frames):
+    assert found.shape == frames.shape and (found * 255 - torch.from_numpy(frames)).abs().max() < 1.5
+
+
+@pytest.mark.parametrize("feature", ["pictures", "stages", "restyle", "draft"])
+def test_the_nodes_give_the_commands_clip(mini, command, flower, notices, feature):
+    node, request = {
+        "pictures": (
+            {"start_image": images(flower[:2]), "end_image": images(flower[-2:])},
+            {"start_image": flower[1], "end_image": flower[-2]},
+        ),
+        "stages": ({}, {}),
+        "restyle": ({"restyle": images(flower), "restyle_strength": 0.5}, {"footage": flower[::5], "strength": 0.5}),
+        "draft": ({"preset": "draft", "steps": 12},) * 2,
+    }[feature]
+    prompt = STAGED if feature == "stages" else PROMPT
+    frames, _ = mini.run(positive=mini.encode(prompt)[0], **node)
+    assert_same(frames, command.generate(command.request(prompt, **SMALL | request)))
+    assert not notices()
+
+
+def test_a_chapter_carries_on_from_the_latents_before_it(mini, command):
+    first = command.take(command.request(PROMPT, **SMALL), lambda: None)
+    second = command.take(command.request(PROMPT, **SMALL | {"seed": 2}), lambda: None, after=first)
+    assert_same(mini.run(seed=2, previous_chapter={"samples": mini.latents()})[0], second.frames[1:])
+
+
+@pytest.mark.parametrize("frames", [2, 7])
+def test_stages_fit_the_stock_samplers_batch_on_both_routes(mini, frames):
+    def rows(model):
+        model, seen = model.clone(), []
+        model.set_model_unet_function_wrapper(
+            lambda run, call: seen.append(call["c"]["c_crossattn"]) or run(call["input"], call["timestep"], **call["c"])
+        )
+        return mini.stock_latents(model, frames, positive=mini.encode("a bud -> a flower")[0], cfg=1.0), seen[0]
+
+    (tuned, texts), (hosted, _) = rows(mini.model), rows(on_host_route(mini.model))
+    bud, flower = (mini.encode(prompt)[0][0][0] for prompt in ("a bud", "a flower"))
+    torch.testing.assert_close(texts, torch.lerp(bud, flower, torch.linspace(0, 1, frames).view(-1, 1, 1)))
+    assert error(tuned, hosted) < 1e-3
+
+
+def test_contradictory_starts_are_refused(mini):
+    chapter = {"samples": torch.zeros(4, 4, 8, 8)}
+    with pytest.raises(MagicTimeError, match="either start_image or previous_chapter"):
+        mini.run(previous_chapter=chapter, start_image=images(np.zeros((1, 8, 8, 3), np.uint8)))
+    with pytest.raises(MagicTimeError, match="same size"):
+        mini.run(previous_chapter=chapter, width=96)
