@@ -35,7 +35,10 @@ class WeightFile:
         if self.pickled is not None:
             tensors = {key: self.pickled[key].detach() for key in keys}
         else:
-            with safe_open(self.path, "pt") as file:
+            import torch
+
+            # Older safetensors follow the default device, which is "meta" while a network is being built.
+            with torch.device("cpu"), safe_open(self.path, "pt") as file:
                 tensors = {key: file.get_tensor(key) for key in keys}
         if key := first_unusable(tensors):
             raise MagicTimeError(f"{self.path} is damaged: {key} is empty, or holds values that are not finite reals.")
