@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from magictime_core.dataset.manifest import read_manifest
+from magictime_core.dataset.manifest import list_clips
 from magictime_core.video.write import write_video
 
 from .measure import Row, Timing, time_command, time_process
@@ -41,7 +41,7 @@ def rows(quick: bool) -> Iterator[Row]:
         for clips in [20] if quick else [200, 2000]:
             source = make_pile(folder / str(clips), clips)
             first = time_build(source)
-            built = len(read_manifest(Path(f"{source}-set")).clips)
+            built = len(list_clips(Path(f"{source}-set")).clips)
             yield Row(f"Build a dataset of {built:,} tiny clips", "command", first)
             yield Row(f"Build those {built:,} clips again", "command", time_build(source))
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,19 +36,27 @@ def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
 
 
 @contextmanager
+def writing(path: Path, scratch: str) -> Iterator[None]:
+    """Report a failure to write a scratch file as one to write `path`. Errors that name other files pass through."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or (error.filename and scratch not in str(error.filename)):
+            raise
+        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path with the same suffix, which becomes `path` only if the block succeeds. It may be a folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
-        yield scratch
-        if scratch.is_dir() and path.is_dir() and not any(path.iterdir()):
-            path.rmdir()  # Windows replaces no folder, not even an empty one
-        scratch.replace(path)
-    except OSError as error:
-        if error.errno is None or (error.filename and scratch.name not in str(error.filename)):
-            raise
-        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
+        with writing(path, scratch.name):
+            yield scratch
+            if scratch.is_dir() and path.is_dir() and not any(path.iterdir()):
+                path.rmdir()  # Windows replaces no folder, not even an empty one
+            scratch.replace(path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)
@@ -65,10 +74,15 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def require_free(path: Path, overwrite: bool = False) -> None:
-    """Refuse a target that holds something. An empty folder is free."""
+    """Refuse, before any work is done, a target that holds something or cannot be written. An empty folder is free."""
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise MagicTimeError(f"{path} already exists. Choose another name, or pass --overwrite.")
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=path.parent if path.is_file() else nearest).close()
+    except OSError as error:
+        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 @contextmanager

@@ -8,7 +8,15 @@ from comfy_api.v0_0_2 import io, ui
 
 from magictime_core.dataset.captioners import LOCAL_MODEL, MAX_TOKENS, Captioner, LocalCaptioner, workflow_captioner
 from magictime_core.dataset.curate import split_hashtags
-from magictime_core.dataset.fusion import KEYFRAMES, MAX_KEYFRAMES, Fusion, read_caption_prompts, read_keyframes
+from magictime_core.dataset.fusion import (
+    KEYFRAMES,
+    MAX_KEYFRAMES,
+    PLAIN_PROMPTS_FILE,
+    PROMPTS_FILE,
+    Fusion,
+    read_caption_prompts,
+    read_keyframes,
+)
 
 from .footage import open_footage
 
@@ -35,6 +43,12 @@ class MagicCaptionVideo(io.ComfyNode):
                 io.String.Input("hashtags", default="", tooltip="More hints, such as #rose #garden."),
                 io.Int.Input("keyframes", default=KEYFRAMES, min=2, max=MAX_KEYFRAMES, tooltip="Frames that it sees."),
                 io.Int.Input("max_tokens", default=MAX_TOKENS, min=1, max=65536, tooltip="The longest answer."),
+                io.Boolean.Input(
+                    "plain",
+                    default=False,
+                    optional=True,
+                    tooltip="Plain prompts, one question at a time, for a small model.",
+                ),
             ],
             outputs=[
                 io.String.Output("caption", tooltip="The change, from its first state to its last."),
@@ -45,14 +59,23 @@ class MagicCaptionVideo(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, video: Any, model: str, server: str, title: str, hashtags: str, keyframes: int, max_tokens: int
+        cls,
+        video: Any,
+        model: str,
+        server: str,
+        title: str,
+        hashtags: str,
+        keyframes: int,
+        max_tokens: int,
+        plain: bool = False,
     ) -> io.NodeOutput:
         with open_footage(video) as footage:
             frames = read_keyframes(footage.info, footage.read, keyframes)
         captioner = _captioner(server.strip(), model.strip(), max_tokens)
-        fusion = Fusion(captioner, read_caption_prompts(), title, split_hashtags(hashtags))
+        prompts = read_caption_prompts(PLAIN_PROMPTS_FILE if plain else PROMPTS_FILE)
+        fusion = Fusion(captioner, prompts, title, split_hashtags(hashtags))
         bar = ProgressBar(2)
-        descriptions = fusion.describe(frames)
+        descriptions = [text for answer in fusion.describe(frames) for text in answer]
         bar.update(1)  # this is also where Cancel takes effect
         verdict = fusion.fuse(descriptions)
         report = verdict.report(descriptions)

@@ -1,7 +1,5 @@
 """Work that is done once and kept on disk, under a name made from everything that it depends on."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load
 from torch import Tensor
 
+from magictime_core import hashing
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.container import write_weights
 
@@ -21,7 +20,7 @@ MEMORY_BYTES = 1 << 29
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, *parts], default=str).encode()).hexdigest()[:32]
+    return hashing.digest(FORMAT, *parts)
 
 
 def stamp(files: Iterable[Path]) -> str:

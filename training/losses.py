@@ -12,10 +12,10 @@ from torch import Tensor
 
 from magictime_core.backbones.base import Backbone
 from magictime_core.model.text import stack_texts
+from magictime_core.threads import ahead
 
 from .cache import Cache, digest, share_out
 from .footage import Footage
-from .prefetch import ahead
 from .progress import counted
 from .replay import ReplayedLoss
 from .samples import Batch

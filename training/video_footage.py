@@ -1,7 +1,6 @@
 """Footage from video files and folders of photos: checked, scanned for cuts, bucketed, and cached as latents."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,17 +15,17 @@ from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import checked
 from magictime_core.sampling import MIN_SIDE
-from magictime_core.video.clips import Size, list_photos
+from magictime_core.threads import ahead, usable_cores
+from magictime_core.video.clips import Size
 from magictime_core.video.extract import Cascade, scan_clip
 from magictime_core.video.read import probe, read_frames
 
 from .cache import Cache, digest, share_out, stamp
 from .footage import Clip, View
-from .prefetch import ahead
 from .progress import counted
 
 ASPECTS = 9 / 16, 3 / 4, 4 / 3, 16 / 9
-THREADS = min(4, os.cpu_count() or 1)
+THREADS = min(4, usable_cores())
 
 
 def buckets(width: int, height: int, size_step: int) -> list[Size]:
@@ -47,8 +46,7 @@ def nearest_bucket(sizes: Sequence[Size], width: int, height: int) -> Size:
 def scanned(source: CaptionedClip, cascade: Cascade, cache: Cache) -> Clip:
     """A clip at its own size. Every frame is decoded once, so that a bad file shows now and not in mid-run."""
     clip = source.clip
-    files = list_photos(clip.path) if clip.path.is_dir() else [clip.path]
-    pictures = digest(stamp(files), clip.start, clip.stop, clip.crop)
+    pictures = digest(stamp(clip.files()), clip.start, clip.stop, clip.crop)
     key = digest(pictures, cascade, cascade.threshold)
     if key not in cache:
         info = probe(clip)

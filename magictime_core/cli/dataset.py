@@ -1,6 +1,5 @@
 """`magictime dataset build` and `magictime dataset report`."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import MagicTimeError
-from .output import print_json, progress, results
+from .output import print_json, results, track
 
 if TYPE_CHECKING:
     from ..dataset.build import Summary
@@ -42,7 +41,7 @@ def build(
     captions: Annotated[Literal["model", "titles"], option("`titles` needs no model.", CAPTION)] = "model",
     model: Annotated[str, option("The server's model, or a local one. Qwen3-VL-4B if unset.", CAPTION)] = "",
     server: Annotated[str, option("An OpenAI-compatible address. Its key is OPENAI_API_KEY.", CAPTION)] = "",
-    prompts: Annotated[Path | None, option("A file of prompts to use instead of ours.", CAPTION)] = None,
+    prompts: Annotated[Path | None, option("Your own file of prompts, or `plain` for a small model.", CAPTION)] = None,
     keyframes: Annotated[int, option("Frames that the model sees of each shot.", CAPTION, min=2, max=32)] = 8,
     max_tokens: Annotated[int, option("The longest answer.", CAPTION, min=1)] = 2048,
     concurrency: Annotated[int, option("Requests to the server at once.", CAPTION, min=1, max=256)] = 8,
@@ -58,7 +57,7 @@ def build(
     """Curate, split and caption videos, into a dataset that the trainer reads as it is."""
     from ..dataset.build import Options, build
     from ..dataset.curate import Filters, split_hashtags
-    from ..dataset.fusion import PROMPTS_FILE, read_caption_prompts
+    from ..dataset.fusion import PLAIN_PROMPTS_FILE, PROMPTS_FILE, read_caption_prompts
     from ..dataset.survey import Rules
     from ..dataset.team import assemble
     from ..video.extract import Cascade
@@ -69,13 +68,13 @@ def build(
     options = Options(
         Rules(metadata, filters, Cascade(cascade), min_frames, retry_failed),
         _captioner(server, model, max_tokens, timeout, concurrency) if captions == "model" else None,
-        read_caption_prompts(prompts or PROMPTS_FILE),
+        read_caption_prompts(PLAIN_PROMPTS_FILE if prompts == Path("plain") else prompts or PROMPTS_FILE),
         keyframes,
         keep_ordinary,
         export_size if export else None,
         dry_run,
     )
-    with assemble(workers, _track) as team:
+    with assemble(workers, track) as team:
         summary = build(source, out, options, team)
     if team.rank:
         return
@@ -85,6 +84,9 @@ def build(
         print_json(asdict(summary))
         return
     results.print(f"Videos: {summary.videos:,}\nClips: {summary.clips:,}\nRejected: {_reasons(summary) or 'none'}")
+    if summary.uncaptioned:
+        fix = "Write them under `name` in clips.csv, or train with --caption."
+        results.print(f"Without a caption, as a camera's file name says nothing: {summary.uncaptioned:,}. {fix}")
     if dry_run:
         results.print(f"A build would send {summary.requests:,} requests with {summary.images:,} images.")
     else:
@@ -99,9 +101,10 @@ def report(
 ) -> None:
     """Write report.html from the dataset as it stands, with your edits."""
     from ..dataset.report import write_report
-    from ..dataset.team import Team, usable_cores
+    from ..dataset.team import Team
+    from ..threads import usable_cores
 
-    page = write_report(dataset, Team(workers or usable_cores(), _track))
+    page = write_report(dataset, Team(workers or usable_cores(), track))
     if json:
         print_json({"report": str(page)})
     else:
@@ -118,8 +121,3 @@ def _captioner(server: str, model: str, max_tokens: int, timeout: float, concurr
 
 def _reasons(summary: "Summary") -> str:
     return ", ".join(f"{reason}: {count:,}" for reason, count in summary.rejected.items())
-
-
-def _track(items: Iterable[Any], label: str, total: int) -> Iterator[Any]:
-    with progress() as bar:
-        yield from bar.track(items, total, description=label)

@@ -1,8 +1,7 @@
 """`magictime download`: fetch published files ahead of their first use."""
 
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,16 +9,11 @@ from ..errors import MagicTimeError
 from .output import print_json, results
 
 
-class Download(str, Enum):
-    release = "release"
-    sd15 = "sd15"
-    chronomagic = "chronomagic"
-
-
 def download(
     what: Annotated[
-        Download, typer.Argument(help="The authors' weights, plain SD1.5 to train on, or the authors' dataset.")
-    ] = Download.release,
+        Literal["release", "sd15", "chronomagic"],
+        typer.Argument(help="The authors' weights, plain SD1.5 to train on, or the authors' dataset."),
+    ] = "release",
     style: Annotated[str | None, typer.Option(help="RealisticVision (the default), ToonYou or RcnzCartoon.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="Where to save. Other commands find weights there if MAGICTIME_MODELS names it.")
@@ -27,7 +21,7 @@ def download(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Download the release. A stopped download resumes, and files that you already have are reused."""
-    paths = download_dataset(out, style) if what is Download.chronomagic else download_model(what.value, out, style)
+    paths = download_dataset(out, style) if what == "chronomagic" else download_model(what, out, style)
     if as_json:
         print_json({name: str(path) for name, path in paths.items()})
     else:

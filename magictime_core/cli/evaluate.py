@@ -10,8 +10,7 @@ from ..errors import MagicTimeError
 from ..files import require_free
 from ..prompt_lists import read_prompts
 from .generate import destinations, option, parse_size
-from .output import print_json, results
-from .reports import print_table, track
+from .output import print_json, print_table, results, track
 
 MAX_LISTED = 50  # clips in a printed table; --json has them all
 METRICS, GENERATING = "The paper's metrics", "Generating the clips"
@@ -56,7 +55,9 @@ def evaluate(
     if page:
         check_page(page, overwrite)
     plan = plan_metrics(metrics, bool(reference), bool(prompts), image_network, video_network, text_network)
-    real = find_sets([reference])[0] if reference else None
+    real, *surplus = find_sets([reference]) if reference else [None]
+    if surplus:
+        raise MagicTimeError(f"{reference} holds generated clips. --reference takes a folder of real ones.")
     if out:
         from ..evaluation.runs import generate_pairs
         from ..generation import ModelChoice

@@ -7,7 +7,7 @@ import typer
 
 from ..errors import MagicTimeError
 from ..files import atomic, require_free
-from .output import print_json, progress, results
+from .output import print_json, results, track
 
 FRAME_RATE = 8  # the model's, for chosen frames saved as a video
 
@@ -56,8 +56,7 @@ def extract(
 
     clip = Clip(video)
     info = probe(clip)
-    with progress() as bar:
-        scan = finder.scan(bar.track(finder.frames(clip), info.frames, description="Scanning"))
+    scan = finder.scan(track(finder.frames(clip), "Scanning", info.frames))
     extraction = extractor.extract(info, scan, count, strategy, seed, max_cuts, stride)
     if out:
         frames = stream_frames(clip, indices=extraction.indices, reader=reader)

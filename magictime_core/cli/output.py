@@ -4,13 +4,16 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ..errors import MagicTimeError
+
+Item = TypeVar("Item")
 
 # Markup is off because captions and file names are printed, and may hold square brackets.
 results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -21,9 +24,23 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Plain columns under a bold heading. Rich's own tables would cut names and figures to fit the terminal."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows)]
+    for row in rows:
+        line = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths))
+        results.print(line.rstrip(), style="bold" if row is rows[0] else None)
+    results.print()
+
+
 def progress() -> Progress:
     label = TextColumn("{task.description}", markup=False)
     return Progress(label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=messages)
+
+
+def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+    with progress() as bar:
+        yield from bar.track(items, total, description=label)
 
 
 def run(command: Callable[[], object]) -> None:

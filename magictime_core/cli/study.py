@@ -1,22 +1,15 @@
 """`magictime study`: the paper's preference study."""
 
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ..errors import MagicTimeError
 from ..files import require_free
-from .output import print_json, results
-from .reports import print_table, track
+from .output import print_json, print_table, results, track
 
 study = typer.Typer(no_args_is_help=True, help="Ask people which method's clips they prefer.")
-
-
-class Form(str, Enum):
-    pick = "pick"
-    rate = "rate"
 
 
 @study.command()
@@ -24,7 +17,9 @@ def make(
     methods: Annotated[list[Path], typer.Argument(help="A folder for each method, with clips of the same names.")],
     out: Annotated[Path, typer.Option(help="A new folder for the page, its key and the answers.")] = Path("study"),
     prompts: Annotated[Path | None, typer.Option(help="The prompts, unless the clips record their own.")] = None,
-    form: Annotated[Form, typer.Option(help="Pick the best clip, or rate each from 1 to 5.")] = Form.pick,
+    form: Annotated[
+        Literal["pick", "rate"], typer.Option(help="Pick the best clip, or rate each from 1 to 5.")
+    ] = "pick",
     sets: Annotated[int, typer.Option(min=1, help="The most prompts to ask about.")] = 15,
     seed: Annotated[int, typer.Option(help="Decides which prompts are drawn.")] = 0,
 ) -> None:
@@ -34,7 +29,7 @@ def make(
     from ..prompt_lists import read_prompts
 
     texts = read_prompts(prompts) if prompts else []
-    key = make_study(find_sets(methods), texts, out, form.value, sets, seed, track)
+    key = make_study(find_sets(methods), texts, out, form, sets, seed, track)
     results.print(f"Wrote {len(key.questions)} sets of {len(key.methods)} clips. Share only {out / 'page'}.")
     results.print(f"Put the files that participants save in {out / 'answers'}, then run: magictime study tally {out}")
 

@@ -15,7 +15,7 @@ from .captioning import Answers, Captioning, Question
 from .export import export_clip
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
 from .ledger import Cells, Ledger, export_path
-from .manifest import FORMAT_VERSION, INFO, TABLE, clip_in, read_info, source_folder
+from .manifest import EXPORT_FOLDER, FORMAT_VERSION, INFO, TABLE, clip_in, read_info, source_folder
 from .report import write_report
 from .store import Store
 from .survey import Candidate, Rules, find_videos, survey
@@ -40,6 +40,7 @@ class Options:
 class Summary:
     videos: int
     clips: int
+    uncaptioned: int  # those of the clips that have no title to serve as a caption
     rejected: dict[str, int]  # by the first words of the reason
     requests: int  # what captioning needed when the build began, if no answer had to be asked for again
     images: int
@@ -54,6 +55,10 @@ def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
     with exclusive(out) if writes else nullcontext():
         if writes:
             _write_info(out, root, source, next(iter(videos)))
+            for unfinished in (out / EXPORT_FOLDER).glob(
+                ".partial-*"
+            ):  # a killed build's; other trainers would read them
+                unfinished.unlink()
         ledger = _read_ledger(out, team)
         store = Store(out, read_only=options.dry_run)
         candidates = survey(root, videos, options.rules, ledger, store, team)
@@ -68,7 +73,9 @@ def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
             write_report(out, Team(team.workers, team.track))
     rejected = Counter(row["reason"].partition(":")[0] for row in rows if row["reason"])
     requests, images = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
-    return Summary(len(videos), len(rows) - rejected.total(), dict(rejected.most_common()), requests, images)
+    kept = [row for row in rows if not row["reason"]]
+    uncaptioned = 0 if options.captioner else sum(not row.get("name") for row in kept)
+    return Summary(len(videos), len(kept), uncaptioned, dict(rejected.most_common()), requests, images)
 
 
 def _check_target(source: Path, out: Path) -> None:
@@ -148,9 +155,10 @@ def _decide(row: Cells, edits: Cells, dry_run: bool) -> Cells:
     """The user has the last word on whether a shot stays, so long as it has a caption or would be given one."""
     reason, keep = row["reason"], edits.get("keep")
     wanted = keep == "yes" or reason.startswith(UNCAPTIONED) or (reason == NOT_A_TIMELAPSE and edits.get("kind"))
+    captioned = row.get("name") or row.get("captioned_by") == "title"
     if keep == "no":
         reason = "removed: by an edit to the tables"
-    elif wanted and (row.get("name") or (dry_run and keep and row.get("start_frame"))):
+    elif wanted and (captioned or (dry_run and keep and row.get("start_frame"))):
         reason = ""
     return row | {"reason": reason, "kind": row.get("kind") or ("" if reason else "timelapse")}
 

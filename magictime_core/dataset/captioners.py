@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import MagicTimeError
-from .previews import encode_picture
+from ..video.pictures import encode_picture
 
 LOCAL_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 MAX_TOKENS = 2048

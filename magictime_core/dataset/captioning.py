@@ -7,11 +7,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
+from ..hashing import digest
 from ..video.clips import Clip
 from ..video.read import probe, read_frames
 from .captioners import BadAnswer, Captioner, NoAnswer
 from .fusion import KEYFRAMES, Fusion, Prompts, Verdict, read_keyframes
-from .store import Store, digest
+from .store import Store
 
 
 class Answers(BaseModel):
@@ -46,7 +47,8 @@ class Captioning:
         answers = self.known(question)
         if answers.verdict or answers.failure:
             return 0, 0
-        return (1, 0) if answers.descriptions else (2, self.keyframes)
+        images = self.keyframes - len(answers.descriptions)
+        return (images + 2 if self.prompts.verdict else bool(images) + 1), images
 
     def complete(self, question: Question) -> Answers:
         answers, key = self.known(question), self._key(question)
@@ -54,9 +56,10 @@ class Captioning:
             return answers
         fusion = Fusion(self.captioner, self.prompts, question.title, question.hashtags)
         try:
-            if not answers.descriptions:
-                answers.descriptions = fusion.describe(self._read_keyframes(question.clip))
-                self.store.save(key, answers)
+            if len(answers.descriptions) < self.keyframes:
+                for descriptions in fusion.describe(self._read_keyframes(question.clip)[len(answers.descriptions) :]):
+                    answers.descriptions += descriptions
+                    self.store.save(key, answers)
             answers.verdict = fusion.fuse(answers.descriptions)
         except NoAnswer as error:
             return Answers(failure=f"no answer: {error}; the next build asks again")

@@ -12,6 +12,12 @@ from .manifest import FILE_COLUMNS, ID_COLUMNS, Kind, beside, kind_by_folder, ow
 
 HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b)([^\s#.,;:!?()]+)")  # not "part #2", nor the end of a link
 DOWNLOAD_ID = re.compile(r"\s*\[([\w-]+)\]$")  # yt-dlp names its files "TITLE [ID]"
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# What cameras, phones and messengers put beside a number or a date.
+CAMERA_WORDS = re.compile(
+    r"[a-z]|img|vid|video|pxl|dsc[fn]?|mvi|mov|movie|clip|gopr|gopro|g[hpx]|dji|mp|ts|tl|tlc|whatsapp|wa|at|am|pm|copy"
+    r"|trim|time|lapse|timelapse|hyperlapse"
+)
 HASHTAG_COLUMNS = ("hashtags", "tags")
 VIEW_COLUMNS = ("views", "view_count")
 MAX_INFO_BYTES = 64 << 20
@@ -64,6 +70,10 @@ def read_metadata_table(table: Path, names: list[str]) -> dict[str, Metadata]:
     keys = {name: known[0] for name in names if (known := [each for each in _spellings(name) if each in rows])}
     if not keys:
         raise MagicTimeError(f"No row of {table} names one of the videos, such as {names[0]!r}.")
+    folders: dict[str, Path] = {}
+    for name, key in keys.items():  # cameras number each card's files afresh
+        if folders.setdefault(key, Path(name).parent) != Path(name).parent:
+            raise MagicTimeError(f"{rows[key].where}: {key!r} is in several folders. Give its path, such as {name!r}.")
     if unused := sorted(set(rows) - set(keys.values())):
         log.warning("%d rows of %s name no video, such as %r.", len(unused), table, unused[0])
     return {name: _from_row(rows[key]) for name, key in keys.items()}
@@ -77,10 +87,10 @@ def describe(path: Path, name: str, listed: Metadata | None) -> Metadata:
 
 
 def title_of(path: Path, video: Metadata) -> str:
-    """The published title without its hashtags, or else the file's name as words."""
+    """The published title without its hashtags, or else the file's name as words, unless a camera made that up."""
     stem = path.name if path.is_dir() else path.stem
     words = without_hashtags(DOWNLOAD_ID.sub("", stem).replace("_", " "))
-    return without_hashtags(video.title) or words or stem
+    return without_hashtags(video.title) or ("" if _is_camera_name(stem) else words or stem)
 
 
 def without_hashtags(title: str) -> str:
@@ -91,6 +101,11 @@ def split_hashtags(text: str) -> tuple[str, ...]:
     """From `#a #b`, `a b`, `a, two words` or `['a', 'b']`."""
     tags = re.split(r"[#,;|]", text) if re.search(r"[#,;|]", text) else text.split()
     return _distinct([tag.strip(" []'\"") for tag in tags])
+
+
+def _is_camera_name(stem: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", UUID.sub("", stem.lower()))
+    return any(map(str.isdecimal, stem)) and all(map(CAMERA_WORDS.fullmatch, words))
 
 
 def _spellings(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Multi-view Text Fusion (section 3.2): describe the keyframes, then fuse those into one caption and a verdict."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -19,6 +19,7 @@ from ..video.read import size_within
 from .captioners import BadAnswer, Captioner
 
 PROMPTS_FILE = Path(__file__).with_name("prompts.yaml")
+PLAIN_PROMPTS_FILE = Path(__file__).with_name("plain-prompts.yaml")
 PROMPTS_VERSION = 1
 MAX_PROMPTS_BYTES = 1 << 18
 KEYFRAMES, MAX_KEYFRAMES = 8, 32
@@ -31,7 +32,15 @@ CAPTION_LENGTHS = range(8, 2001)
 LABEL = re.compile(
     r"^[ \t*#>\d.-]{0,8}(frame ?\d{1,3}|subject|reasoning|time[- ]?lapse|category|caption)\**:\**", re.I | re.M
 )
-REFUSAL = re.compile(r"\b(I(['’]m| am) (sorry|unable|not able)|I (can['’]?t|cannot|won['’]t|apologi[sz]e)|as an AI)\b")
+YES_OR_NO = re.compile(r"(yes|no)\b(?! ?(or\b|/|\|))")
+REFUSAL = re.compile(
+    r"\b(I(['’]m| am) (sorry|afraid|unable|not)|I (can['’]?t|cannot|won['’]t|will not|don['’]t|do not|apologi[sz]e)"
+    r"|as an AI|sorry|unable to (describe|help|assist|provide|see|view)|please (provide|upload|share)"
+    r"|no (image|picture|video|frame)s? (\w+ ){0,2}(provided|attached))\b",
+    re.I,
+)
+# An answer without labels has only its wording to show that it is a description, and not talk.
+TALK = re.compile(r"\b(I|[Yy]our?|[Uu]nfortunately|cannot|can['’]t|request)\b|[?:]$|^\W*([Yy]es|[Nn]o)\b")
 
 Parsed = TypeVar("Parsed")
 
@@ -51,6 +60,7 @@ class Verdict(BaseModel):
 class Prompts:
     keyframes: str
     fusion: str
+    verdict: str = ""  # if given, all three are plain questions, whose answers have no labels
 
 
 def read_caption_prompts(path: Path = PROMPTS_FILE) -> Prompts:
@@ -58,13 +68,14 @@ def read_caption_prompts(path: Path = PROMPTS_FILE) -> Prompts:
         document = yaml.load(read_text(path, MAX_PROMPTS_BYTES), yaml.BaseLoader)  # every value stays text
     except (yaml.YAMLError, RecursionError) as error:
         raise MagicTimeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    keys = {"version", "keyframes", "fusion"}
-    if not (isinstance(document, dict) and set(document) == keys and all(isinstance(document[k], str) for k in keys)):
+    texts = document if isinstance(document, dict) and all(isinstance(each, str) for each in document.values()) else {}
+    if texts.keys() - {"verdict"} != {"version", "keyframes", "fusion"}:
         raise MagicTimeError(f"{path} must hold `version`, `keyframes` and `fusion`, as {PROMPTS_FILE} does.")
-    check_version(path, document["version"], PROMPTS_VERSION)
-    if not re.search(r"\$\{?frames\b", document["fusion"]):
-        raise MagicTimeError(f"{path}: `fusion` must contain $frames, where the keyframes' descriptions go.")
-    return Prompts(document["keyframes"], document["fusion"])
+    check_version(path, texts.pop("version"), PROMPTS_VERSION)
+    for name in sorted(texts.keys() - {"keyframes"}):
+        if not re.search(r"\$\{?frames\b", texts[name]):
+            raise MagicTimeError(f"{path}: `{name}` must contain $frames, where the keyframes' descriptions go.")
+    return Prompts(**texts)
 
 
 def read_keyframes(info: ClipInfo, read: Callable[[list[int], Size], np.ndarray], count: int) -> list[np.ndarray]:
@@ -74,20 +85,30 @@ def read_keyframes(info: ClipInfo, read: Callable[[list[int], Size], np.ndarray]
 
 @dataclass(frozen=True)
 class Fusion:
-    """The two requests for one clip. Each raises BadAnswer once its attempts are spent."""
+    """The requests for one clip. Each raises BadAnswer once its attempts are spent."""
 
     captioner: Captioner
     prompts: Prompts
     title: str = ""
     hashtags: Sequence[str] = ()
 
-    def describe(self, keyframes: Sequence[np.ndarray]) -> list[str]:
-        prompt = self._fill(self.prompts.keyframes, len(keyframes))
-        return self._ask(prompt, keyframes, lambda answer: parse_frames(answer, len(keyframes), self.prompts.keyframes))
+    def describe(self, keyframes: Sequence[np.ndarray]) -> Iterator[list[str]]:
+        """The descriptions, as each request brings them."""
+        template, count = self.prompts.keyframes, len(keyframes)
+        if self.prompts.verdict:
+            yield from ([self._ask(self._fill(template, 1), [frame], parse_plain)] for frame in keyframes)
+        else:
+            yield self._ask(self._fill(template, count), keyframes, lambda text: parse_frames(text, count, template))
 
     def fuse(self, descriptions: Sequence[str]) -> Verdict:
-        prompt = self._fill(self.prompts.fusion, len(descriptions), frames=_numbered(descriptions))
-        return self._ask(prompt, [], lambda answer: parse_verdict(answer, self.prompts.fusion))
+        count = len(descriptions)
+        if not self.prompts.verdict:
+            prompt = self._fill(self.prompts.fusion, count, _numbered(descriptions))
+            return self._ask(prompt, [], lambda answer: parse_verdict(answer, self.prompts.fusion))
+        frames = "\n".join(descriptions)
+        timelapse = self._ask(self._fill(self.prompts.verdict, count, frames), [], parse_yes_or_no)
+        caption = self._ask(self._fill(self.prompts.fusion, count, frames), [], parse_plain)
+        return Verdict(caption=caption, timelapse=timelapse)
 
     def _fill(self, template: str, count: int, frames: str = "") -> str:
         hashtags = ", ".join(self.hashtags[:MAX_HASHTAGS]) or "none"
@@ -102,7 +123,7 @@ class Fusion:
             except BadAnswer as error:
                 fault = error
                 # Without a change to the prompt, a model that does not sample would repeat itself.
-                reminder += "\nAn earlier answer could not be used. Be brief, and give every labelled line."
+                reminder += "\nAn earlier answer could not be used. Be brief, and answer exactly as asked."
         raise BadAnswer(f"{self.captioner.model} was asked {ATTEMPTS} times, and {fault}")
 
 
@@ -116,9 +137,8 @@ def parse_frames(answer: str, count: int, template: str = "") -> list[str]:
 def parse_verdict(answer: str, template: str = "") -> Verdict:
     fields = _fields(answer)
     caption = _own_words(fields, "Caption", answer, template)
-    if len(caption) not in CAPTION_LENGTHS:
-        raise BadAnswer(f"the caption has {len(caption)} characters")
-    if not (verdict := re.match(r"(yes|no)\b(?! ?(or\b|/|\|))", fields.get("timelapse", "").lower())):
+    _check_length(caption)
+    if not (verdict := YES_OR_NO.match(fields.get("timelapse", "").lower())):
         raise BadAnswer("the answer has no `Time-lapse: yes` or `Time-lapse: no`")
     category = re.match(r"\w{0,30}", fields.get("category", "").lower())
     return Verdict(
@@ -129,16 +149,47 @@ def parse_verdict(answer: str, template: str = "") -> Verdict:
     )
 
 
+def parse_plain(answer: str) -> str:
+    text = _first_paragraph(_spoken(answer))
+    if REFUSAL.search(_spoken(answer)):
+        raise BadAnswer("the model refused")
+    if TALK.search(text):
+        raise BadAnswer("the answer is not a description")
+    _check_length(text)
+    return text
+
+
+def parse_yes_or_no(answer: str) -> bool:
+    if REFUSAL.search(_spoken(answer)):
+        raise BadAnswer("the model refused")
+    if not (verdict := YES_OR_NO.match(_first_paragraph(_spoken(answer)).lower())):
+        raise BadAnswer("the answer is neither yes nor no")
+    return verdict[1] == "yes"
+
+
+def _check_length(text: str) -> None:
+    if len(text) not in CAPTION_LENGTHS:
+        raise BadAnswer(f"the answer has {len(text)} characters")
+
+
 def _numbered(descriptions: Sequence[str]) -> str:
     return "\n".join(f"Frame {number}: {text}" for number, text in enumerate(descriptions, start=1))
 
 
+def _spoken(answer: str) -> str:
+    """A reasoning model's thoughts come first, and are not part of its answer."""
+    text = answer.rpartition("</think>")[2].partition("<think>")[0]
+    return text.replace("```", "\n\n").replace("\0", "").replace("\r", "").encode(errors="replace").decode()
+
+
+def _first_paragraph(text: str) -> str:
+    return " ".join(text.strip().split("\n\n")[0].split()).strip('*" ')
+
+
 def _fields(answer: str) -> dict[str, str]:
-    """The paragraph after each label. A reasoning model's thoughts come first, and are not part of its answer."""
-    text = answer.rpartition("</think>")[2].replace("```", "\n\n").replace("\0", "").replace("\r", "")
-    _, *parts = LABEL.split(text.encode(errors="replace").decode())
-    paragraphs = (" ".join(part.strip().split("\n\n")[0].split()).strip('*" ') for part in parts[1::2])
-    return {re.sub("[ -]", "", label.lower()): paragraph for label, paragraph in zip(parts[::2], paragraphs)}
+    """The paragraph after each label."""
+    _, *parts = LABEL.split(_spoken(answer))
+    return {re.sub("[ -]", "", label.lower()): _first_paragraph(text) for label, text in zip(parts[::2], parts[1::2])}
 
 
 def _own_words(fields: dict[str, str], label: str, answer: str, template: str) -> str:
@@ -146,7 +197,7 @@ def _own_words(fields: dict[str, str], label: str, answer: str, template: str) -
     if REFUSAL.search(text or answer):
         raise BadAnswer("the model refused")
     if not text:
-        raise BadAnswer(f"the answer has no `{label}:` line")
+        raise BadAnswer(f"the answer has no `{label}:` line (a small model needs the plain prompts)")
     if f": {text}\n" in template:
         raise BadAnswer("the model repeated an example")
     return text

@@ -14,6 +14,7 @@ from .manifest import EXPORT_FOLDER, FORMAT_VERSION, TABLE, kind_by_flag, own_ca
 from .store import WORK_FOLDER
 
 REJECTED_TABLE = "rejected.csv"
+REJECTED_FOLDER = "rejected"
 # Ours comes first, because a byte-order mark would spoil the first name for other trainers.
 COLUMNS = ["magictime_format", "videoid", "name", "is_transmit", "kind", "category", "title"]
 COLUMNS += ["file", "start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
@@ -75,11 +76,13 @@ class Ledger(BaseModel):
                 listed.add(name)
                 self._notice_row(row, in_dataset=table.name == TABLE, exported=export_path(dataset, name))
             seen |= listed
-        if (dataset / TABLE).is_file() and len(self.written) == 1:
+        if (dataset / TABLE).is_file() and self.written:
             for name in self.written[0].keys() - seen:
-                if self.was_kept(name):
+                # A row that only one version has may be missing because a write failed.
+                reasons = {rows[name].get("reason", "") if name in rows else None for rows in self.written}
+                if reasons == {""}:
                     self.edits.setdefault(name, {})["keep"] = "no"
-                elif self.written[0][name].get("reason") == LOST and (dataset / REJECTED_TABLE).is_file():
+                elif reasons == {LOST} and (dataset / REJECTED_TABLE).is_file():
                     self.edited_rows.pop(name, None)
 
     def _notice_row(self, row: Row, in_dataset: bool, exported: Path) -> None:
@@ -104,9 +107,10 @@ class Ledger(BaseModel):
     def _update_exports(self, dataset: Path, captions: dict[str, str]) -> None:
         for name in {name for rows in self.written for name in rows}:
             video = export_path(dataset, name)
-            if name not in captions:
-                video.unlink(missing_ok=True)
-                video.with_suffix(".txt").unlink(missing_ok=True)
+            if name not in captions:  # moved, not deleted: with its source gone, this may be the only copy
+                for file in filter(Path.exists, (video, video.with_suffix(".txt"))):
+                    (dataset / REJECTED_FOLDER).mkdir(exist_ok=True)
+                    file.replace(dataset / REJECTED_FOLDER / file.name)
             elif video.exists() and own_caption(video) != captions[name]:
                 write_text(video.with_suffix(".txt"), captions[name] + "\n")
 

@@ -1,15 +1,12 @@
 """What the report shows of a clip: its film strip and measurements."""
 
-import base64
-import io
-
 import numpy as np
-from PIL import Image
 from pydantic import BaseModel
 
 from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.cuts import THUMBNAIL
+from ..video.pictures import encode_picture
 from ..video.read import probe, read_frames, size_within
 from .store import Store, clip_key
 
@@ -29,12 +26,6 @@ class Preview(BaseModel):
 def film_strip(samples: np.ndarray) -> str:
     chosen = samples[np.linspace(0, len(samples) - 1, STRIP_FRAMES).round().astype(int)]
     return encode_picture(np.hstack(list(chosen)), "WEBP", quality=60, method=0)
-
-
-def encode_picture(frame: np.ndarray, format: str, **options: int) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(frame).save(buffer, format, **options)
-    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def preview(clip: Clip, store: Store) -> Preview:

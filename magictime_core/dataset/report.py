@@ -4,10 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from ..errors import MagicTimeError
-from ..files import atomic
+from ..pages import write_page
 from ..tables import Row, read_table
 from ..video.clips import Clip
 from .ledger import REJECTED_TABLE
@@ -61,8 +59,9 @@ def write_report(dataset: Path, team: Team) -> Path:
         "Words in the caption": histogram((len(card.caption.split()) for card in kept), CAPTION_LENGTHS),
         "Category": commonest(card.category for card in kept),
     }
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("report.html.jinja").stream(
+    write_page(
+        dataset / REPORT,
+        "dataset.html",
         name=dataset.resolve().name,
         kept=kept,
         rejected=[card for card in cards if card.reason],
@@ -73,8 +72,6 @@ def write_report(dataset: Path, team: Team) -> Path:
         cloud=word_cloud(card.caption for card in kept),
         look=look,
     )
-    with atomic(dataset / REPORT) as scratch:
-        page.dump(str(scratch), "utf-8", errors="replace")
     return dataset / REPORT
 
 

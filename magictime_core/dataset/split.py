@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
+from ..hashing import digest
 from ..video.clips import Box, Clip, ClipInfo
 from ..video.cuts import THUMBNAIL, Scan
 from ..video.extract import Cascade
@@ -17,7 +18,7 @@ from ..video.pictures import fit_frame
 from ..video.read import probe, read_frames, size_within
 from .previews import STRIP_FRAMES, Preview, film_strip
 from .screening import exact_crop, find_bars, fingerprint, is_blank, is_frozen
-from .store import Store, clip_key, digest
+from .store import Store, clip_key
 
 MAX_HELD = 2048  # thumbnails of one video, however long it is
 MAX_SAMPLES = 32  # thumbnails by which one shot is judged

@@ -1,7 +1,5 @@
 """Finished work, one small file for each outcome, so that no build repeats it."""
 
-import hashlib
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +8,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ..files import write_text
-from ..video.clips import Clip, list_photos
+from ..hashing import digest
+from ..video.clips import Clip
 from .manifest import FORMAT_VERSION
 
 WORK_FOLDER = ".work"
@@ -38,13 +37,8 @@ class Store:
         return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{FORMAT_VERSION}" / f"{key}.json"
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
-
-
 def clip_key(clip: Clip) -> str:
     """Changes when the clip's files do, but not when their folder is moved."""
-    files = list_photos(clip.path) if clip.path.is_dir() else [clip.path]
-    statuses = [(file.name, file.stat()) for file in files]
+    statuses = [(file.name, file.stat()) for file in clip.files()]
     stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
     return digest(clip.path.name, stamps, clip.start, clip.stop, clip.crop)

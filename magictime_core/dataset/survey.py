@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import MagicTimeError
+from ..hashing import digest
 from ..video.clips import find_clips
 from ..video.extract import Cascade
 from .curate import Filters, Metadata, describe, read_metadata_table, title_of
@@ -12,7 +13,7 @@ from .ledger import Ledger
 from .manifest import relative_name
 from .screening import find_duplicates
 from .split import Shot, split
-from .store import Store, digest
+from .store import Store
 from .team import Team
 
 METADATA_TABLE = "metadata.csv"

@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+from ..threads import usable_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Track = Callable[[Iterable[Any], str, int], Iterable[Any]]  # shows progress through items, given a label and a total
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,9 @@ def _shrink(frame: np.ndarray) -> np.ndarray:
     """[3, height, width] from 0 to 1. Each pixel averages at least 4 x 4 of a large frame's, which is enough."""
     height, width = _thumbnail_size(*frame.shape[:2])
     stride = max(1, min(frame.shape[0] // height, frame.shape[1] // width) // 4)
-    planes = frame[::stride, ::stride].transpose(2, 0, 1).astype(np.float32, order="C")
-    return _averages(planes.shape[1], height) @ planes @ _averages(planes.shape[2], width).T / 255
+    pixels = frame[::stride, ::stride].astype(np.float32)
+    rows = (_averages(len(pixels), height) @ pixels.reshape(len(pixels), -1)).reshape(height, -1, 3)
+    return np.ascontiguousarray(rows.transpose(2, 0, 1)) @ _averages(pixels.shape[1], width).T / 255
 
 
 @lru_cache(maxsize=16)

@@ -1,17 +1,15 @@
 """A report as tables, and as one self-contained page with the clips side by side."""
 
-import base64
-import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from ..pages import write_page
 from ..prompt_lists import Prompt
+from ..video.pictures import encode_picture
 from .intervals import Estimate
-from .pages import write_page
 from .scores import Report, Scored
 from .sets import ClipSet, prompts_of, sample_frames
 
@@ -41,6 +39,7 @@ def notes(report: Report) -> list[str]:
     return [
         *(["Brackets hold 95% bootstrap intervals."] if any(len(scored.clips) > 1 for scored in report.sets) else []),
         *(f"{metric}: {'; '.join(f'{k} {v}' for k, v in each.items())}." for metric, each in networks.items()),
+        *_mismatches(report),
         *(f"{metric} was not measured. {reason}" for metric, reason in report.skipped.items()),
         *(f"Not scored: {reason}" for scored in sets for reason in scored.unreadable.values()),
     ]
@@ -63,18 +62,26 @@ def write_comparison(path: Path, report: Report, prompts: Sequence[Prompt]) -> N
     write_page(path, "comparison.html", title="Clips compared", summary=summary_table(report), notes=remarks, rows=rows)
 
 
+def _mismatches(report: Report) -> Iterator[str]:
+    """The table sets the means side by side, which misleads where the sets hold different clips."""
+    first, *others = report.sets
+    for other in others:
+        if first.clips.keys() != other.clips.keys():
+            pairs = len(first.clips.keys() & other.clips.keys())
+            yield f"{other.name} and {first.name} hold different clips. Their differences use only the {pairs} in both."
+
+
 def _figure(estimate: Estimate) -> str:
     return format(estimate, ".3f" if estimate.value < 10 else ".1f")
 
 
 def _cell(label: str, scored: Scored, name: str) -> dict[str, Any]:
     """The frames go in one tall JPEG that the page steps through: any source plays, and all play in time."""
-    frames, jpeg = sample_frames(scored.clips[name], LONGEST), io.BytesIO()
-    Image.fromarray(np.concatenate(list(frames))).save(jpeg, "JPEG", quality=80)
+    frames = sample_frames(scored.clips[name], LONGEST)
     return {
         "label": label,
         "scores": ", ".join(f"{metric} {values[name]:.3f}" for metric, values in scored.values.items()),
         "frames": len(frames),
         "aspect": frames.shape[2] / frames.shape[1],
-        "jpeg": base64.b64encode(jpeg.getvalue()).decode(),
+        "jpeg": encode_picture(np.concatenate(list(frames)), "JPEG", quality=80),
     }

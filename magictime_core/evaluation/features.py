@@ -1,6 +1,5 @@
 """A network's features for each clip. They are computed once, kept on disk, and read back one clip at a time."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ import torch
 
 from ..errors import MagicTimeError
 from ..files import atomic
+from ..hashing import sha256
 from ..video.choice import even_frames
-from ..video.clips import Clip, list_photos
+from ..video.clips import Clip
 from ..video.read import probe, read_frames
 from .change import FRAMES
 from .networks import Network
@@ -32,7 +32,7 @@ class Features(Sequence[np.ndarray]):
 
 def cached_features(network: Network, clip: Clip, cache: Path) -> Path:
     """The file that holds the clip's [rows, features]. It is named after the clip's contents and the weights."""
-    path = cache / f"v{FORMAT_VERSION}-{network.digest}" / f"{_digest(clip)}.npy"
+    path = cache / f"v{FORMAT_VERSION}-{network.digest}" / f"{sha256(*clip.files())[:32]}.npy"
     if not _is_intact(path):
         frames = read_frames(clip, even_frames(probe(clip).times, FRAMES), (network.side, network.side))
         with torch.inference_mode():
@@ -49,12 +49,3 @@ def _is_intact(path: Path) -> bool:
         return np.load(path).ndim == 2
     except (OSError, ValueError, EOFError):
         return False
-
-
-def _digest(clip: Clip) -> str:
-    digest = hashlib.sha256()
-    for path in list_photos(clip.path) if clip.path.is_dir() else [clip.path]:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()[:32]

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from ..errors import MagicTimeError
 from ..files import atomic
+from ..hashing import sha256
 from ..weights.container import open_weights
 from .i3d import i3d
 
@@ -110,7 +111,7 @@ def _inception(device: torch.device) -> Network:
         raise MagicTimeError("FID needs the torch-fidelity package: pip install torch-fidelity.") from error
 
     path = _download(INCEPTION_URL, INCEPTION_URL.rpartition("/")[2])
-    if not hashlib.sha256(path.read_bytes()).hexdigest().startswith(INCEPTION_SHA256):
+    if not sha256(path).startswith(INCEPTION_SHA256):
         raise MagicTimeError(f"{path} is not the published Inception. Delete it, and it will be downloaded again.")
     tensors = io.BytesIO()  # torch-fidelity unpickles whatever it is given, so it is given nothing but tensors
     torch.save(_published_tensors(path), tensors)

@@ -9,15 +9,15 @@ from ..backbones.base import Request
 from ..errors import MagicTimeError
 from ..files import exclusive
 from ..generation import Generator, ModelChoice, load_generator
+from ..hashing import sha256
 from ..prompt_lists import Prompt
 from ..sampling import MAX_SEED
 from ..video.clips import Clip
 from ..video.write import check_output, read_settings, write_video
+from ..weights.adapter_files import find_adapters
 from ..weights.kinds import ADAPTER_KINDS
 from .scores import Track
-from .sets import ClipSet
-
-WITHOUT, WITH = "base", "adapters"
+from .sets import WITH, WITHOUT, ClipSet
 
 
 def generate_pairs(
@@ -58,9 +58,11 @@ def generate_pairs(
 
 
 def _generate(generator: Generator, requests: dict[str, Request], clips: ClipSet, resume: bool, track: Track) -> None:
+    folder = generator.choice.adapters  # its name alone would not show that the adapters were trained again
+    weights = {"adapters_hash": sha256(*find_adapters(folder).values())[:16]} if folder else {}
     for name, request in track(list(requests.items()), f"Generating {clips.name}"):
-        path, settings = clips.clips[name].path, generator.settings(request)
+        path, settings = clips.clips[name].path, generator.settings(request) | weights
         if not (resume and path.exists()):
             write_video(path, generator.generate(request), generator.backbone.defaults.fps, settings)
         elif read_settings(path) != settings:
-            raise MagicTimeError(f"{path} was made with other settings. Resume with the same ones, or use --overwrite.")
+            raise MagicTimeError(f"{path} was made with other settings or adapters. Resume with the same ones, or use --overwrite.")

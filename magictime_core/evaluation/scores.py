@@ -1,23 +1,20 @@
 """Scoring sets of clips for amplitude and coherence, and the report to which the paper's metrics are added."""
 
-import gc
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..errors import MagicTimeError
+from ..threads import ahead, frame_threads
 from ..video.clips import Clip
 from .change import FRAMES, SIDE, Change, measure
 from .intervals import RESAMPLES, Estimate, bootstrap
 from .sets import ClipSet, sample_frames, subject
 
 FORMAT_VERSION = 1
-MAX_THREADS = 8
 DECODED_SIDE = 96  # FFmpeg does most of the shrinking, as it is quicker at it
 MEAN_INTERVAL = f"95% percentile bootstrap, {RESAMPLES} resamples of clips; the runs of one prompt are one sample"
 
@@ -72,20 +69,14 @@ def score_changes(sets: Sequence[ClipSet], reference: ClipSet | None, track: Tra
 
 def _score(clips: ClipSet, track: Track) -> Scored:
     scored = Scored(clips.name, {}, {}, {metric: {} for metric in Change._fields})
-    threads = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
-    try:
-        results = threads.map(_measure, clips.clips.values())
-        for (name, clip), result in zip(track(list(clips.clips.items()), f"Measuring {clips.name}"), results):
-            if isinstance(result, str):
-                scored.unreadable[str(clip.path)] = result
-                continue
-            scored.clips[name] = clip
-            if len(scored.clips) % 64 == 0:
-                gc.collect()  # PyAV's filter graphs are cycles, and Python cannot see how much memory they hold
-            for metric, value in result._asdict().items():
-                scored.values[metric][name] = value
-    finally:
-        threads.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every clip
+    results = ahead(_measure, clips.clips.values(), frame_threads())
+    for (name, clip), result in zip(track(list(clips.clips.items()), f"Measuring {clips.name}"), results):
+        if isinstance(result, str):
+            scored.unreadable[str(clip.path)] = result
+            continue
+        scored.clips[name] = clip
+        for metric, value in result._asdict().items():
+            scored.values[metric][name] = value
     if not scored.clips:
         first, others = next(iter(scored.unreadable.values())), len(scored.unreadable) - 1
         raise MagicTimeError(first + (f" Nor can any other clip in {clips.name} be read." if others else ""))

@@ -18,6 +18,8 @@ from ..video.read import probe, size_within, stream_frames
 from ..video.write import read_settings
 from .change import FRAMES
 
+WITHOUT, WITH = "base", "adapters"  # the two folders that `evaluate --out` writes
+
 
 @dataclass(frozen=True)
 class ClipSet:
@@ -29,7 +31,7 @@ class ClipSet:
 
 def find_sets(sources: Sequence[Path]) -> list[ClipSet]:
     """Each folder is a set, and the loose files together are one more."""
-    sources = list({source.resolve(): source for source in sources}.values())
+    sources = list({side.resolve(): side for source in sources for side in _sides(source)}.values())
     folders = [source for source in sources if source.is_dir()]
     sets = [_folder_set(name, folder) for name, folder in zip(_distinct_names(folders), folders)]
     if files := [clip for source in sources if source not in folders for clip in find_clips(source)]:
@@ -62,6 +64,12 @@ def sample_frames(clip: Clip, longest: int) -> np.ndarray:
         raise MagicTimeError(f"{clip} has only one frame, so nothing in it can change.")
     chosen = even_frames(info.times, min(FRAMES, info.frames))
     return np.stack(list(stream_frames(clip, size_within(info, longest), chosen, rough=True)))
+
+
+def _sides(source: Path) -> list[Path]:
+    """Clips made with and without adapters are two sets. A mean over both would say nothing about either."""
+    sides = [source / WITHOUT, source / WITH]
+    return sides if all(map(Path.is_dir, sides)) else [source]
 
 
 def _folder_set(name: str, folder: Path) -> ClipSet:

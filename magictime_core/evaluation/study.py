@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ..errors import MagicTimeError
 from ..files import atomic, check_version, read_json, write_json
+from ..pages import write_page
 from ..prompt_lists import Prompt
 from ..video.clips import Clip, Size
 from ..video.read import probe, size_within, stream_frames
 from ..video.write import write_video
-from .pages import write_page
 from .scores import Track
 from .sets import ClipSet, prompts_of, subject
 
@@ -83,8 +83,6 @@ def make_study(
             write_video(scratch / "page/clips" / f"{token}.mp4", stream_frames(clip, size), probe(clip).fps)
         write_page(scratch / "page/index.html", "questionnaire.html", title="Time-lapse videos", study=_public(key))
         write_json(scratch / "key.json", key.model_dump())
-        if out.exists():
-            out.rmdir()  # Windows cannot replace even an empty folder
     return key
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import BaseModel, StrictInt
 
 from ..errors import MagicTimeError
+from ..pages import write_page
 from .intervals import Estimate, bootstrap
-from .pages import write_page
 from .study import CRITERIA, FORMAT_VERSION, Key, read_document
 
 RATINGS = range(1, 6)

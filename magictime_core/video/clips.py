@@ -1,5 +1,6 @@
 """What a clip is, and how to find clips on disk."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -22,6 +23,8 @@ MAX_VIDEO_PIXELS = 8192 * 8192
 Size = tuple[int, int]  # width, height
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -35,6 +38,9 @@ class Clip:
     def __str__(self) -> str:
         whole = self.start == 0 and self.stop is None
         return str(self.path) if whole else f"{self.path}[{self.start}:{self.stop or ''}]"
+
+    def files(self) -> list[Path]:
+        return list_photos(self.path) if self.path.is_dir() else [self.path]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +86,7 @@ def find_clips(source: Path) -> list[Clip]:
     if not source.is_dir():
         return [Clip(source)]
     clips, seen = [], set()
-    for name, subfolders, names in os.walk(source, followlinks=True):
+    for name, subfolders, names in os.walk(source, onerror=_unlisted, followlinks=True):
         folder = Path(name)
         seen.add(folder.resolve())
         subfolders[:] = [path.name for path in _visible(folder, subfolders) if path.resolve() not in seen]
@@ -88,6 +94,11 @@ def find_clips(source: Path) -> list[Clip]:
         videos = [Clip(path) for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
         clips += videos or ([Clip(folder)] if sum(map(_is_numbered_photo, files)) > 1 else [])
     return clips
+
+
+def _unlisted(error: OSError) -> None:
+    """No cause to stop, as memory cards and disks have system folders that nobody may read."""
+    log.warning("Any clips in %s are left out: %s.", error.filename, error.strerror)
 
 
 def _visible(folder: Path, names: Iterable[str]) -> list[Path]:

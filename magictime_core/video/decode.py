@@ -1,7 +1,6 @@
 """Decoding chosen frames of a video file with PyAV, holding one at a time."""
 
 import logging
-import os
 from collections.abc import Iterator
 from itertools import chain
 
@@ -11,11 +10,10 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ..errors import MagicTimeError
+from ..threads import MAX_THREADS, usable_cores
 from .clips import Clip, Size
 from .display import converter
 from .timeline import Timeline, decode, open_video, packets, read_timeline
-
-MAX_THREADS = 8  # each holds frames of its own, so memory would otherwise grow with the number of cores
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +27,7 @@ def video_frames(clip: Clip, numbers: np.ndarray, size: Size, rough: bool) -> It
             stream.codec_context.options = {**stream.codec_context.options, "skip_loop_filter": "all"}
         if len(timeline.stamps):
             stream.thread_type = "AUTO"  # not for damaged files: threads lose the frames around an error
-            stream.codec_context.thread_count = min(MAX_THREADS, (os.cpu_count() or 1) + 1)
+            stream.codec_context.thread_count = min(MAX_THREADS, usable_cores() + 1)
             frames = _by_seeking(clip, container, stream, timeline, numbers)
         else:
             frames = _by_counting(container, stream, numbers)

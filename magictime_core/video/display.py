@@ -7,7 +7,7 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from .clips import Box, Size
-from .filters import filter_chain
+from .filters import FilterChain
 from .hdr import HDR_TRANSFERS, tone_map
 
 MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}  # by H.273 code
@@ -34,11 +34,10 @@ def converter(
     transfer = stream.codec_context.color_trc
     hdr = transfer in HDR_TRANSFERS
     scaling = _scaling(first, *(scaled[::-1] if transposed else scaled), rough, hdr)
-    graph = filter_chain(first, [*scaling, "format=rgb48le" if hdr else "format=rgb24"])
+    to_rgb = FilterChain(first, [*scaling, "format=rgb48le" if hdr else "format=rgb24"])
 
     def convert(frame: av.VideoFrame) -> np.ndarray:
-        graph.vpush(frame)
-        pixels = graph.vpull().to_ndarray()
+        pixels = to_rgb.convert(frame).to_ndarray()
         pixels = (pixels.swapaxes(0, 1) if transposed else pixels)[::step_y, ::step_x][y : y + height, x : x + width]
         return tone_map(pixels, transfer) if hdr else pixels.copy()
 

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.video.stream import VideoStream
 
-from .filters import filter_chain
+from .filters import FilterChain
 
 CODECS = {
     ".mp4": ("libx264", {"crf": "16", "preset": "fast"}),
@@ -25,7 +25,7 @@ def encode(path: Path, frames: Iterator[np.ndarray], fps: float, comment: str) -
     rate = Fraction(fps).limit_denominator(1001)
     pictures = (av.VideoFrame.from_ndarray(_even_sides(frame), format="rgb24") for frame in frames)
     first = next(pictures)
-    graph = filter_chain(first, [TO_BT709, "format=yuv420p"])
+    to_yuv = FilterChain(first, [TO_BT709, "format=yuv420p"])
     index_first = {"movflags": "+faststart"} if suffix == ".mp4" else {}
     with av.open(str(path.absolute()), "w", container_options=index_first) as container:
         container.metadata["comment"] = comment
@@ -33,8 +33,7 @@ def encode(path: Path, frames: Iterator[np.ndarray], fps: float, comment: str) -
         assert isinstance(stream, VideoStream)
         stream.width, stream.height, stream.pix_fmt = first.width, first.height, "yuv420p"
         for number, picture in enumerate(chain([first], pictures)):
-            graph.vpush(picture)
-            converted = graph.vpull()
+            converted = to_yuv.convert(picture)
             converted.pts, converted.time_base = number, 1 / rate
             container.mux(stream.encode(converted))
         container.mux(stream.encode())

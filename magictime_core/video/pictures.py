@@ -1,5 +1,6 @@
 """Photos, as a viewer shows them."""
 
+import base64
 import io
 import math
 from collections.abc import Iterator
@@ -38,6 +39,13 @@ def picture_size(path: Path) -> Size:
 def fit_frame(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     """Scale a frame to cover a size, then crop its centre."""
     return np.array(_cover(Image.fromarray(frame), width, height))
+
+
+def encode_picture(frame: np.ndarray, format: str, **options: int) -> str:
+    """A picture file in base64, to put in a page or a request."""
+    buffer = io.BytesIO()
+    Image.fromarray(frame).save(buffer, format, **options)
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 @contextmanager

@@ -7,11 +7,10 @@ from itertools import chain, islice, repeat
 
 import av
 import numpy as np
-from av.filter import Graph
 
 from ..errors import MagicTimeError
 from .clips import MAX_FRAMES
-from .filters import filter_chain
+from .filters import FilterChain
 
 # Two searches for motion, averaged: they agree on real motion, and their mistakes differ.
 SEARCHES = ("me_mode=bidir:mb_size=8:search_param=8", "me_mode=bilat:mb_size=16:search_param=32")
@@ -53,10 +52,10 @@ def _interpolate(frames: Iterator[np.ndarray], length: int, count: int) -> Itera
 def _between(frames: Iterator[np.ndarray], rate: Fraction) -> Iterator[np.ndarray]:
     """`rate` frames for each one that comes in."""
     first = next(frames)
-    graphs = [filter_chain(_picture(first, 0), _filters(first, rate, search)) for search in SEARCHES]
+    graphs = [FilterChain(_picture(first, 0), _filters(first, rate, search)) for search in SEARCHES]
     for number, frame in enumerate(chain([first], frames)):
         for graph in graphs:
-            graph.vpush(_picture(frame, number))
+            graph.push(_picture(frame, number))
         for one, other in zip(*map(_ready, graphs), strict=True):
             mean = (one.astype(np.uint16) + other + 1) // 2
             yield mean[GREEN_FIRST].transpose(1, 2, 0).astype(np.uint8, order="C")
@@ -79,7 +78,7 @@ def _picture(frame: np.ndarray, number: int) -> av.VideoFrame:
     return picture
 
 
-def _ready(graph: Graph) -> Iterator[np.ndarray]:
+def _ready(graph: FilterChain) -> Iterator[np.ndarray]:
     with suppress(BlockingIOError):
         while True:
-            yield graph.vpull().to_ndarray()
+            yield graph.pull().to_ndarray()

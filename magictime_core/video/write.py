@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ..errors import MagicTimeError
-from ..files import atomic, check_version, read_text, require_free, write_text
+from ..files import atomic, check_version, read_text, require_free, write_text, writing
+from ..threads import ahead, frame_threads
 from .clips import MAX_FRAMES
 
 FORMAT_VERSION = 1
@@ -28,11 +30,6 @@ def check_output(path: Path, overwrite: bool = False, fps: float = 8) -> None:
     _check_format(path, fps)
     _check_replaceable(path)
     require_free(path, overwrite)
-    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    try:
-        tempfile.TemporaryFile(dir=path.parent if path.is_file() else existing).close()
-    except OSError as error:
-        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: dict[str, Any] | None = None) -> None:
@@ -121,15 +118,18 @@ def _alike(path: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
+    def save(numbered: tuple[int, np.ndarray]) -> None:
+        # On photographs, coding only runs is both quicker and smaller than zlib's lowest level.
+        Image.fromarray(numbered[1]).save(folder / f"{numbered[0]:05}.png", compress_type=zlib.Z_RLE)
+
     folder.mkdir(exist_ok=True)
-    for number, frame in enumerate(frames):
-        Image.fromarray(frame).save(folder / f"{number:05}.png", compress_level=1)
+    list(ahead(save, enumerate(frames), frame_threads()))
     write_text(folder / SETTINGS_FILE, record + "\n")
 
 
 def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
     """The folder itself stays, as it may be a mount point or somebody's working directory."""
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+    with writing(folder, ".partial-"), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         _write_folder(Path(name), frames, record)
         for file in folder.iterdir():
             if FRAME_NAME.fullmatch(file.name):

@@ -5,7 +5,6 @@ downloader discards a partial file, and neither reports progress to a caller nor
 """
 
 import glob
-import hashlib
 import logging
 import re
 import shutil
@@ -22,6 +21,7 @@ from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from ..errors import MagicTimeError
+from ..hashing import digest, sha256
 
 OnProgress = Callable[[str, int, int], None]  # the file's name, bytes so far, bytes in all; it may raise to interrupt
 
@@ -110,7 +110,7 @@ def complete(remote: Remote, target: Path, on_progress: OnProgress | None) -> No
 
 def partial_file(remote: Remote, target: Path) -> Path:
     """Named after the file's version, so that bytes of two versions are never joined."""
-    partial = target.with_name(f".{target.name}.{hashlib.sha256(remote.etag.encode()).hexdigest()[:12]}.partial")
+    partial = target.with_name(f".{target.name}.{digest(remote.etag)[:12]}.partial")
     for other in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
         if other != partial:
             other.unlink()
@@ -141,11 +141,3 @@ def append_rest(remote: Remote, partial: Path) -> Iterator[int]:
                 yield file.tell()
                 if file.tell() > remote.size:
                     return
-
-
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -6,7 +6,7 @@ Both are settled from metadata, then from a known file name. Otherwise the answe
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..files import read_json
 from .container import WeightFile
 
 MAX_CONFIG_BYTES = 1 << 20
+MAX_DEPTH = 32  # parts of a layer's name; the deepest real one has 12
 
 # The suffix is part of the name: a conversion of adapter S to safetensors may or may not have the 4 multiplied in.
 KNOWN_SCALES = {"magic_adapter_s.ckpt": 4.0, "v3_sd15_adapter.ckpt": 1.0}
@@ -63,20 +64,37 @@ def configured_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float]:
     config = read_json(path, MAX_CONFIG_BYTES)
     scales = {}
     try:
+        rank_of = setting(path, config, "r", "rank_pattern")
+        alpha_of = setting(path, config, "lora_alpha", "alpha_pattern")
         for module, rank in ranks.items():
-            if (stated := setting(config, "r", "rank_pattern", module)) != rank:
+            if (stated := rank_of(module)) != rank:
                 raise MagicTimeError(f"{path} is another adapter's: it gives {module} rank {stated:g}, not {rank}.")
-            alpha = setting(config, "lora_alpha", "alpha_pattern", module)
-            scales[module] = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError, re.error) as error:
+            scales[module] = alpha_of(module) / (math.sqrt(rank) if config.get("use_rslora") else rank)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise MagicTimeError(f"{path} is not a LoRA configuration with a positive r and lora_alpha.") from error
     return scales
 
 
-def setting(config: dict[str, Any], name: str, overrides: str, module: str) -> float:
-    """As in peft, the first pattern that matches the end of a module's name overrides the general value."""
-    patterns = config.get(overrides) or {}
-    value = float(next((patterns[key] for key in patterns if re.fullmatch(rf"(.*\.)?({key})", module)), config[name]))
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} is {value}")
-    return value
+def setting(path: Path, config: dict[str, Any], name: str, overrides: str) -> Callable[[str], float]:
+    """Each module's value. As in peft, the first pattern that matches the end of its name overrides the general one.
+
+    peft runs the patterns as regular expressions, which can take for ever. The ones that it writes are plain names.
+    """
+    endings: dict[str, tuple[int, Any]] = {}
+    for order, (pattern, value) in enumerate((config.get(overrides) or {}).items()):
+        if not re.fullmatch(r"\^?[\w.]+", ending := pattern.replace("\\.", ".").removesuffix("$")):
+            raise MagicTimeError(
+                f"{path}: {overrides} must list layers by name, not by patterns such as {pattern[:60]}."
+            )
+        endings.setdefault(ending, (order, value))
+
+    def value_of(module: str) -> float:
+        parts = module.split(".")
+        spellings = [f"^{module}", *(".".join(parts[-depth:]) for depth in range(1, min(len(parts), MAX_DEPTH) + 1))]
+        matches = [endings[each] for each in spellings if each in endings]
+        value = float(min(matches)[1] if matches else config[name])
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name} is {value}")
+        return value
+
+    return value_of

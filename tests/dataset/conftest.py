@@ -1,7 +1,7 @@
 import pytest
 
 from magictime_core.dataset.captioners import ServerCaptioner
-from tests.dataset.footage import save, serve, shot
+from tests.dataset.footage import Server, save, shot
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def server():
-    with serve() as server:
+    with Server() as server:
         yield server
 
 

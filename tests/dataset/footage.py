@@ -2,9 +2,6 @@
 
 import json
 import re
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 from PIL import Image
@@ -13,6 +10,7 @@ from magictime_core.dataset.build import Options, build
 from magictime_core.dataset.team import Team
 from magictime_core.tables import read_table, write_table
 from magictime_core.video.write import write_video
+from tests.harness.loopback import Loopback, QuietHandler
 
 
 def shot(seed, frames=20, size=(96, 64)):
@@ -58,38 +56,21 @@ def good_answer(prompt, images):
     return completion(f"Reasoning: It grows.\nTime-lapse: {verdict}\nCategory: Plants\nCaption: All about {title}.")
 
 
-class Server(ThreadingHTTPServer):
+class Server(Loopback):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        super().__init__(Handler, "/v1")
         self.requests = []  # (prompt, number of images, headers)
         self.script = []  # the next replies, each (status, body) or a function of the request; then `answer`
         self.answer = good_answer
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_POST(self):
         *images, text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
         self.server.requests.append((text["text"], len(images), self.headers))
         reply = self.server.script.pop(0) if self.server.script else self.server.answer
         status, body = reply(text["text"], len(images)) if callable(reply) else reply
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        with suppress(ConnectionError):
-            self.send_response(status)
-            for header in ("Content-Type", "application/json"), ("Content-Length", len(data)), ("retry-after-ms", 1):
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(data)
-
-    def log_message(self, *arguments):
-        pass
-
-
-@contextmanager
-def serve():
-    with Server() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        self.answer(
+            status, {"Content-Type": "application/json", "Content-Length": len(data), "retry-after-ms": 1}, data
+        )

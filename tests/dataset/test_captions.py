@@ -7,10 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.dataset.captioners import BadAnswer, ServerCaptioner, is_loopback, workflow_captioner
-from magictime_core.dataset.fusion import Verdict, parse_frames, parse_verdict, read_caption_prompts
+from magictime_core.dataset.fusion import (
+    PLAIN_PROMPTS_FILE,
+    Verdict,
+    parse_frames,
+    parse_plain,
+    parse_verdict,
+    read_caption_prompts,
+)
 from magictime_core.dataset.survey import Rules
 from magictime_core.errors import MagicTimeError
-from tests.dataset.footage import by_file, completion, good_answer, run, serve
+from tests.dataset.footage import Server, by_file, completion, good_answer, run
 
 GOOD = "Time-lapse: yes\nCaption: A bud opens."
 FRAMES = "\n".join(f"Frame {number}: A bud." for number in range(1, 9))
@@ -100,7 +107,7 @@ def test_a_wrong_key_or_model_stops_the_build_without_showing_the_key(
 
 
 def test_a_server_that_has_stopped_is_named():
-    with serve() as stopped:
+    with Server() as stopped:
         captioner = ServerCaptioner(stopped.url, "m")
     captioner._client.max_retries = 0
     with pytest.raises(MagicTimeError, match=f"Cannot reach {stopped.url}"):
@@ -150,3 +157,39 @@ def test_prompts_can_be_replaced(source, out, server, captioner, tmp_path):
         path.write_text(text)
         with pytest.raises(MagicTimeError, match=message):
             read_caption_prompts(path)
+
+
+def test_plain_prompts_ask_one_thing_at_a_time_and_pay_for_nothing_twice(source, out, server, captioner):
+    options = {"captioner": captioner, "prompts": read_caption_prompts(PLAIN_PROMPTS_FILE), "keyframes": 3}
+    server.script = [completion("A closed bud."), (400, {})]
+    assert run(source / "bud.mp4", out, **options).rejected == {"no answer": 1}
+    planned = run(source / "bud.mp4", out, dry_run=True, **options)
+    server.script = [*map(completion, ["A swollen bud.", "An open rose.", "Yes.", "A bud opens into a rose."])]
+    run(source / "bud.mp4", out, **options)
+    assert [images for _, images, _ in server.requests[2:]] == [1, 1, 0, 0]
+    assert (planned.requests, planned.images) == (4, 2)
+    assert "A closed bud.\nA swollen bud.\nAn open rose." in server.requests[-1][0]
+    assert by_file(out)["bud.mp4"]["name"] == "A bud opens into a rose."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sorry, that is not possible.",
+        "I don't see any pictures.",
+        "No images were provided.",
+        "Unable to describe this video.",
+        "Please upload the video.",
+        "<think>The bud seems to",
+    ],
+)
+def test_no_wording_of_a_refusal_becomes_a_caption(text):
+    for parse, answer in (parse_plain, text), (parse_verdict, f"Time-lapse: yes\nCaption: {text}"):
+        with pytest.raises(BadAnswer):
+            parse(answer)
+
+
+@pytest.mark.parametrize("text", ["Which video is meant?", "Here is the caption:\n\nA bud opens.", "Yes, it changes."])
+def test_talk_is_not_a_plain_caption(text):
+    with pytest.raises(BadAnswer, match="not a description"):
+        parse_plain(text)

@@ -6,7 +6,7 @@ import pytest
 
 from magictime_core.dataset.chronomagic import ARCHIVE, REPOSITORY
 from magictime_core.dataset.manifest import CHRONOMAGIC_TABLE, read_manifest
-from tests.harness.hub import serve_hub
+from tests.harness.hub import Hub
 
 
 @pytest.mark.slow
@@ -16,7 +16,7 @@ def test_the_download_is_ready_for_training(source, out, tmp_path, magictime):
         opened.write(source / "bud.mp4", "video/-bud_0.mp4")
         opened.writestr("../../ice.mp4", (source / "ice.mp4").read_bytes())
         opened.writestr("__MACOSX/._ice.mp4", "")
-    with serve_hub() as hub:
+    with Hub() as hub:
         environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
         hub.publish(f"datasets/{REPOSITORY}", CHRONOMAGIC_TABLE, b"videoid,name,is_transmit\n-bud_0,Bud,1\nice,Ice,1")
         assert "video.zip" in magictime("download", "chronomagic", "--out", out, env=environment, ok=False).stderr

@@ -161,3 +161,33 @@ def test_real_footage_goes_through_build_training_and_generation(tmp_path, magic
     subprocess.run([sys.executable, *train], cwd=ROOT, check=True)
     magictime("generate", "flower", "--model", "mini", "--adapters", adapters, "--steps", 2, "--out", clip)
     assert probe(Clip(clip)).frames == 16
+
+
+def test_a_row_deleted_after_a_failed_write_stays_deleted(source, out, monkeypatch):
+    run(source, out)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ledger, "write_table", lambda *_: 1 / 0)  # as when Excel has the table open
+        run(source, out)
+    edit(out / "clips.csv", "ice.mp4")
+    assert run(source, out).rejected == {"removed": 1}
+
+
+def test_an_export_outlives_its_source_and_an_unfinished_one_is_cleared(source, out):
+    run(source, out, export_size=32)
+    export = next((out / "video").glob("ice*.mp4"))
+    content = export.read_bytes()
+    (source / "ice.mp4").unlink()
+    (out / "video/.partial-0.mp4").touch()
+    run(source, out, export_size=32)
+    assert (out / "rejected" / export.name).read_bytes() == content and len(list((out / "video").iterdir())) == 4
+
+
+def test_a_cameras_file_name_is_no_caption(source, out):
+    (source / "bud.mp4").rename(source / "IMG_0412.mp4")
+    summary = run(source, out)
+    assert (summary.clips, summary.uncaptioned) == (3, 1)
+    with pytest.raises(MagicTimeError, match="no caption for IMG_0412"):
+        read_manifest(out)
+    assert read_manifest(out, "A bud opens").clips[1].caption == "A bud opens"
+    edit(out / "clips.csv", "IMG_0412.mp4", name="My bud")
+    assert run(source, out).uncaptioned == 0 and by_file(out)["IMG_0412.mp4"]["name"] == "My bud"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from magictime_core.dataset import split
-from magictime_core.dataset.curate import Filters, describe
+from magictime_core.dataset.curate import Filters, Metadata, describe, read_metadata_table, title_of
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.screening import find_bars, find_duplicates, fingerprint
 from magictime_core.dataset.survey import Rules
@@ -151,3 +151,17 @@ def test_each_video_is_decoded_once_and_never_again(source, out, monkeypatch):
     save(source / "ice.mp4", shot(9, 25))
     run(source, out)
     assert passes[3:] == ["ice.mp4"] and by_file(out)["ice.mp4"]["stop_frame"] == "25"
+
+
+def test_only_names_that_people_gave_are_titles(tmp_path):
+    made_up = ["PXL_20240501_101112.TS", "GX010042", "VID-20240501-WA0003", "WhatsApp Video 2024-05-01 at 10.11.12"]
+    for name in *made_up, "7", "IMG_0412 (1)", "3F2504E0-4F89-11D3-9A0C-0305E82C3301":
+        assert title_of(tmp_path / f"{name}.mp4", Metadata()) == ""
+    for name in "rose1", "IMG 0412 tulip", "花 2":
+        assert title_of(tmp_path / f"{name}.mp4", Metadata()) == name
+
+
+def test_a_row_that_fits_videos_in_two_folders_is_refused(tmp_path):
+    (table := tmp_path / "metadata.csv").write_text("file,caption\nIMG_1.mp4,A tulip opens\n")
+    with pytest.raises(MagicTimeError, match=r"line 2: .* several folders"):
+        read_metadata_table(table, ["may/IMG_1.mp4", "june/IMG_1.mp4"])

@@ -1,4 +1,4 @@
-"""A real vision model, behind a real server and in this process. It is too small to follow our prompts reliably."""
+"""A real vision model, behind a real server and in this process. It is too small for any but the plain prompts."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from magictime_core.dataset.captioners import BadAnswer, LocalCaptioner, ServerCaptioner
+from magictime_core.dataset.fusion import PLAIN_PROMPTS_FILE, read_caption_prompts
 from magictime_core.errors import MagicTimeError
 from tests.dataset.footage import by_file, run
 from tests.harness.comfyui import unavailable, until
@@ -72,3 +73,9 @@ def test_a_local_model_sees_our_frames(smolvlm, tmp_path):
         captioner.ask("Tell a story.", [])
     with pytest.raises(MagicTimeError, match=r"Cannot load the caption model .* --captions titles"):
         LocalCaptioner(str(tmp_path)).ask(QUESTION, [])
+
+
+def test_plain_prompts_get_a_caption_from_a_small_model(smolvlm, source, out):
+    captioner, prompts = LocalCaptioner(smolvlm, 80, "cpu"), read_caption_prompts(PLAIN_PROMPTS_FILE)
+    run(source / "bud.mp4", out, captioner=captioner, prompts=prompts, keyframes=2, keep_ordinary=True)
+    assert len(by_file(out)["bud.mp4"]["name"].split()) > 3

@@ -6,6 +6,7 @@ import pytest
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import measure
+from magictime_core.evaluation.comparison import notes
 from magictime_core.evaluation.plan import plan_metrics
 from magictime_core.evaluation.scores import score_changes
 from magictime_core.evaluation.sets import find_sets, prompts_of
@@ -137,3 +138,11 @@ def test_a_prompt_file_is_generated_in_pairs_in_the_benchmarks_layout(magictime,
     (out / "base/2/flower_01.mp4").unlink()
     assert json.loads(magictime(*arguments, "--resume").stdout) == report and kept.stat().st_mtime_ns == written
     assert "other settings" in magictime(*arguments, "--resume", "--seed", 9, ok=False).stderr
+
+
+def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path):
+    for name in "base/1/rose", "base/1/ice", "adapters/1/rose":
+        write_video(tmp_path / f"{name}.mp4", growing(), 8)
+    report = score(tmp_path)
+    assert [scored.name for scored in report.sets] == ["base", "adapters"]
+    assert any("only the 1 in both" in note for note in notes(report))

@@ -1,15 +1,13 @@
 """A stand-in for the Hugging Face hub on loopback, which can misbehave as the real one and its network do."""
 
 import hashlib
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.harness.loopback import Loopback, QuietHandler
 
 
-class Hub(ThreadingHTTPServer):
+class Hub(Loopback):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.storage = self  # the server that sends the bytes
         self.files = {}
         self.transfers = []  # (path, first byte, Authorization header)
@@ -21,13 +19,7 @@ class Hub(ThreadingHTTPServer):
         self.files[f"/{repo}/resolve/main/{name}"] = content
 
 
-class Handler(BaseHTTPRequestHandler):
-    def answer(self, status, headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-
+class Handler(QuietHandler):
     def do_HEAD(self):
         hub = self.server
         if hub.refusal or self.path not in hub.files:
@@ -45,21 +37,5 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers["Range"][len("bytes=") : -1]) if hub.honours_ranges else 0
         hub.transfers.append((self.path, start, self.headers["Authorization"]))
         body = hub.files[self.path][start:]
-        self.answer(206 if hub.honours_ranges else 200, {"Content-Length": len(body)})
-        with suppress(ConnectionError):
-            self.wfile.write(
-                (body[::-1] if hub.corrupts else body)[: hub.allowances.pop(0) if hub.allowances else None]
-            )
-
-    def log_message(self, *arguments):
-        pass
-
-
-@contextmanager
-def serve_hub():
-    with Hub() as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield hub
-        finally:
-            hub.shutdown()
+        sent = (body[::-1] if hub.corrupts else body)[: hub.allowances.pop(0) if hub.allowances else None]
+        self.answer(206 if hub.honours_ranges else 200, {"Content-Length": len(body)}, sent)

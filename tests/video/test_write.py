@@ -1,5 +1,8 @@
+import gc
+
 import numpy as np
 import pytest
+from av.filter import Graph
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.video import write
@@ -105,3 +108,14 @@ def test_retiming_reads_only_a_little_ahead():
     source = iter(numbered(50))
     next(retime(source, 50, 200))
     assert len(list(source)) >= 46
+
+
+def test_filters_are_freed_without_a_collection(tmp_path):
+    gc.collect()
+    gc.disable()
+    try:
+        write_video(tmp_path / "clip.mp4", retime(np.zeros((2, 32, 32, 3), np.uint8), 2, 3), 8)
+        assert len(list(stream_frames(Clip(tmp_path / "clip.mp4")))) == 3
+        assert not [each for each in gc.get_objects() if type(each) is Graph]
+    finally:
+        gc.enable()

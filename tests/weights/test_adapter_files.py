@@ -15,6 +15,7 @@ from magictime_core.model.unet import UNet
 from magictime_core.weights.adapter import Adapter, LowRank
 from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
 from magictime_core.weights.names import layer_name
+from magictime_core.weights.provenance import configured_scales
 from tests.weights.samples import MOTION_LAYER, SMALL, TEXT_LAYER, save, spatial_tensors, swift_folder, swift_tensors
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/formats"
@@ -155,7 +156,6 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.filterwarnings("ignore:Possible nested set")
 @settings(derandomize=True, deadline=None, database=None, max_examples=80)
 @given(st.sampled_from(["r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", None]), JSON)
 def test_any_configuration_gives_a_positive_scale_or_a_message(tmp_path_factory, setting, value):
@@ -226,3 +226,12 @@ def test_a_second_or_damaged_adapter_in_a_folder_is_not_passed_over(tmp_path):
     (tmp_path / "b.safetensors").write_bytes((tmp_path / "a.safetensors").read_bytes()[:-1])
     with pytest.raises(MagicTimeError, match="truncated"):
         find_adapters(tmp_path)
+
+
+def test_layer_patterns_are_names_and_never_run(tmp_path):
+    config, modules = tmp_path / "adapter_config.json", dict.fromkeys(["a.to_q", "b.a.to_q", "b.not_to_q"], 1)
+    config.write_text(json.dumps({"r": 1, "lora_alpha": 1, "alpha_pattern": {r"^a\.to_q": 2, "to_q": 3, "a.to_q": 4}}))
+    assert list(configured_scales(config, modules).values()) == [2, 3, 1]
+    config.write_text(json.dumps({"r": 1, "lora_alpha": 1, "alpha_pattern": {"(.*)*x": 2}}))
+    with pytest.raises(MagicTimeError, match="must list layers by name"):
+        configured_scales(config, modules)

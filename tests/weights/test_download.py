@@ -13,7 +13,7 @@ from magictime_core.weights import release
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.hub import CHUNK_BYTES, HubUnavailable, download
 from magictime_core.weights.models import locate
-from tests.harness.hub import serve_hub
+from tests.harness.hub import Hub
 from tests.weights import samples
 from tests.weights.samples import save
 
@@ -24,7 +24,7 @@ CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
     """The only hub, and the only caches, that these tests and their commands can reach."""
-    with serve_hub() as hub:
+    with Hub() as hub:
         hub.publish(FILE.repo, FILE.path, CONTENT)
         caches = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ASSETS_CACHE": str(tmp_path / "assets")}
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -110,7 +110,7 @@ def test_a_corrupted_download_is_thrown_away(hub):
 
 def test_the_token_goes_to_the_hub_alone(hub, tmp_path):
     release.fetch(FILE, tmp_path / "a")
-    with serve_hub() as hub.storage:
+    with Hub() as hub.storage:
         hub.storage.files = hub.files
         assert release.fetch(FILE, tmp_path / "b").read_bytes() == CONTENT
     assert [token for *_, token in hub.transfers + hub.storage.transfers] == ["Bearer made-up", None]

@@ -1,16 +1,16 @@
-"""Filling in the templates. Everything put into them is escaped."""
+"""Pages that need nothing beside them, from the files in templates/. Everything put into them is escaped."""
 
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..files import atomic
+from .files import atomic
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=StrictUndefined)
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, scratch.open("wb") as file:
         # File names need not be valid Unicode.
-        environment.get_template(template).stream(values).dump(str(scratch), "utf-8", errors="replace")
+        environment.get_template(template).stream(values).dump(file, "utf-8", errors="replace")

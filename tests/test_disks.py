@@ -1,0 +1,66 @@
+"""Disks that are full or cannot be written, and folders that cannot be read."""
+
+import errno
+import os
+import tempfile
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from magictime_core.cli.evaluate import evaluate
+from magictime_core.errors import MagicTimeError
+from magictime_core.video.clips import find_clips
+from magictime_core.video.write import SUFFIXES, write_video
+from tests.dataset.footage import by_file, run, save, shot
+
+
+@contextmanager
+def full_beyond(size):
+    """Writes fail part-way, in the kernel, as on a full disk."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def refuse(number):
+    def refused(*arguments, **_):
+        raise OSError(number, os.strerror(number), *arguments)
+
+    return refused
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_keeps_the_earlier_clip_and_leaves_nothing(tmp_path, suffix):
+    path, noise = tmp_path / f"clip{suffix}", np.random.default_rng(0).integers(256, size=(6, 96, 96, 3), dtype="u1")
+    write_video(path, noise[:2, :16, :16], 8)
+    before = {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")}
+    with pytest.raises(MagicTimeError, match=r"Cannot write .*clip"), full_beyond(4000):
+        write_video(path, noise, 8)
+    assert {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("room", [300, 3000, 7000])
+def test_a_full_disk_stops_a_build_and_is_held_against_no_clip(tmp_path, room):
+    source, out = save(tmp_path / "raw/bud.mp4", shot(0)).parent, tmp_path / "set"
+    with pytest.raises(MagicTimeError, match="Cannot write"), full_beyond(room):
+        run(source, out, export_size=96)
+    assert not (out / "rejected.csv").exists() or not by_file(out, "rejected.csv")
+    assert run(source, out, export_size=96).clips == 1
+
+
+def test_a_page_that_cannot_be_written_is_refused_before_any_scoring(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse(errno.EROFS))
+    with pytest.raises(MagicTimeError, match=r"Cannot write .*page.html"):
+        evaluate([tmp_path / "never looked for"], page=tmp_path / "page.html")
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refuse(errno.EACCES))
+        assert find_clips(tmp_path) == []
+    assert f"{tmp_path} are left out" in caplog.text
