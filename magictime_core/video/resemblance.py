@@ -7,6 +7,8 @@ SIDE = 48  # thumbnails are square: a frame's shape does not matter for comparin
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 FLAT = 1.0  # grey levels of detail that noise and compression leave in an empty frame
 BLACK, WHITE = 32, 224
+STILL = 12  # levels by which compression moves a border or banner
+FILLED = 0.85  # more of its box than a round subject covers
 REACH = 3  # thumbnail pixels that the camera may move between two frames of a shot
 
 
@@ -81,8 +83,14 @@ def _edges(detail: np.ndarray) -> np.ndarray:
 
 
 def _without_bars(thumbnails: np.ndarray) -> np.ndarray:
-    """Black bars are the same in every shot, and would make all shots alike."""
-    used = thumbnails.max(0).max(-1) > BLACK
+    """Black bars, borders and banners are the same in every shot, and would make all shots alike."""
+    highest = thumbnails.max(0)
+    changing = (highest - thumbnails.min(0)).max(-1) > STILL
+    box = changing[changing.any(1)][:, changing.any(0)]
+    # Inside a border the whole picture changes. Before a still background, only the subject's own shape does.
+    used = highest.max(-1) > BLACK
+    if 0 < box.size < changing.size and box.mean() > FILLED:
+        used &= changing
     for axis, lines in (1, np.flatnonzero(used.any(1))), (2, np.flatnonzero(used.any(0))):
         if SIDE // 4 < len(lines) < SIDE:
             thumbnails = thumbnails.take(np.linspace(lines[1], lines[-2], SIDE).round().astype(int), axis)

@@ -63,6 +63,19 @@ def test_a_jump_within_one_scene_and_a_cut_through_black():
     assert find_cuts([*shot(0), *lit(shot(0, 5), 0), *shot(1)]).cuts == [25]
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("overlay", ["border", "banner"])
+def test_a_border_or_banner_hides_no_cut(seed, overlay):
+    frames = np.concatenate([shot(seed + number, 12) for number in range(3)])
+    band = frames.shape[1] // 6
+    frames[:, -band:] = 240
+    if overlay == "border":
+        frames[:, :band] = frames[:, :, :band] = frames[:, :, -band:] = 240
+    else:
+        frames[:, 2 - band : -2, ::6] = 0
+    assert find_cuts(frames).cuts == [12, 24]
+
+
 def test_plain_colours_and_tiny_clips():
     red, blue = (np.full((5, 1, 1, 3), colour, np.uint8) for colour in [(200, 0, 0), (0, 0, 200)])
     assert find_cuts([*red, *blue]).cuts == [5]
