@@ -9,12 +9,13 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import save_file
 
 from magictime_core.evaluation.change import measure
 from magictime_core.video.write import write_video
 from magictime_core.weights.models import card_of, locate
 from magictime_core.weights.release import STYLES
-from tests.dataset.footage import serve as serve_captions
+from tests.dataset.footage import Server as CaptionServer
 from tests.harness.comfyui import PACK, ROOT, until
 from tests.harness.workflows import PROMPT
 from training.mini.footage import example
@@ -30,6 +31,7 @@ STOCK_FILE_LOADERS = {
     "CLIPLoader",
     "VAELoader",
     "CLIPVisionLoader",
+    "FrameInterpolationModelLoader",
 }
 UNPUBLISHED = {"cogvideox_5b.safetensors"}
 FOLDERS = {
@@ -84,7 +86,18 @@ def placeholders(comfyui):
 
 
 @pytest.fixture(scope="module")
-def stand_ins(comfyui):
+def blank_rife(comfyui, host):
+    """With every weight at zero, RIFE finds no motion and averages its two frames."""
+    from comfy_extras.frame_interpolation_models.ifnet import IFNet
+
+    path = comfyui.models / "frame_interpolation/blank-rife.safetensors"
+    path.parent.mkdir(exist_ok=True)
+    save_file({name: x.new_zeros(x.shape) for name, x in IFNet(channels=[8] * 5).state_dict().items()}, path)
+    return path.name
+
+
+@pytest.fixture(scope="module")
+def stand_ins(comfyui, blank_rife):
     """For each type of node, the inputs that make it run in seconds with `mini`."""
     flower = example("flower", "red")
     write_video(comfyui.input / "flower.mp4", flower.repeat(3, axis=0), 24, {})
@@ -92,7 +105,7 @@ def stand_ins(comfyui):
     (comfyui.models / "loras").mkdir(exist_ok=True)
     shutil.copy(locate("mini").adapters["spatial"], comfyui.models / "loras/for-mini.safetensors")
     size, sampling = {"width": MINI.width, "height": MINI.height}, {"steps": 4, "cfg": MINI.cfg}
-    with serve_captions() as captions:
+    with CaptionServer() as captions:
         yield {
             "MagicModelLoader": {"name": "mini"},
             "MagicTextEncode": {"prompt": PROMPT, "negative_prompt": MINI.negative},
@@ -100,6 +113,7 @@ def stand_ins(comfyui):
             "KSampler": sampling | {"scheduler": "simple"},  # mini starts from pure noise, which ddim_uniform skips
             "EmptyLatentImage": size,
             "LoraLoader": {"lora_name": "for-mini.safetensors", "strength_model": 0.1},
+            "FrameInterpolationModelLoader": {"model_name": blank_rife},
             "LoadImage": {"image": "bud.png"},
             "LoadVideo": {"file": "flower.mp4"},
             "MagicCaptionVideo": {"server": captions.url, "title": "a flower"},
