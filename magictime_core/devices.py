@@ -9,9 +9,12 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise MagicTimeError(f"Cannot use the device {name}: {str(error).splitlines()[0]}") from error
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Triton launches on the current device, whatever its tensors' is
+    return device
 
 
 def spare_memory(device: torch.device) -> float:

@@ -1,13 +1,13 @@
 """A loss and its gradients as one CUDA graph. A fast GPU otherwise spends much of each step waiting for Python."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from magictime_core.devices import spare_memory
-from magictime_core.model.replay import Replay, signature
+from magictime_core.model.replay import Function, recorded, signature
 
 MAX_GRAPHS = 16
 
@@ -42,10 +42,10 @@ def parameters_behind(loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
 class ReplayedLoss:
     """Runs `loss` plainly the first time it meets a shape. From then on it replays it, if memory is plentiful."""
 
-    def __init__(self, loss: Callable[..., Tensor]) -> None:
+    def __init__(self, loss: Function) -> None:
         self.loss, self.pool = loss, torch.cuda.graph_pool_handle()
         self.parameters: list[Tensor] = []
-        self.graphs: dict[Hashable, Replay | None] = {}
+        self.graphs: dict[Hashable, Function | None] = {}
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         shape = signature(inputs)
@@ -59,9 +59,9 @@ class ReplayedLoss:
         replay = self.graphs[shape] = self.graphs[shape] or self.record(values, learning)
         if replay is None:
             return self.loss(*inputs)
-        return Differentiated.apply(replay(values), *self.parameters, *(inputs[index] for index in learning))
+        return Differentiated.apply(replay(*values), *self.parameters, *(inputs[index] for index in learning))
 
-    def record(self, values: Sequence[Tensor], learning: Sequence[int]) -> Replay | None:
+    def record(self, values: Sequence[Tensor], learning: Sequence[int]) -> Function | None:
         """A graph holds its memory for good, so there must be as much again for previews and other shapes."""
         device = values[0].device
         if spare_memory(device) < 2.5 * (torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)):
@@ -74,4 +74,4 @@ class ReplayedLoss:
             return torch.cat([tensor.float().flatten() for tensor in (loss.detach(), *gradients)])
 
         torch.cuda.empty_cache()
-        return Replay(packed, values, self.pool)
+        return recorded(packed, values, self.pool)

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from . import torch_ops
 from .layers import Layer
 from .motion import MotionNetwork
-from .weights import Affine, Weights, channels_last, stacked, upsampling
+from .weights import Weights, channels_last, stacked, upsampling
 
 # ControlNet's residuals as ComfyUI passes them: "input", "middle" and "output", each used from its end.
 Control = Mapping[str, Sequence[Tensor | None]]
@@ -154,10 +154,7 @@ class Forward:
         h = self.group_norm(to_channels_last(h), norm2, silu=True, add=bias[None] if time is None else time + bias)
         weight, bias = self.weights.derived(channels_last, conv2)
         h = to_channels_last(F.conv2d(to_channels_first(h), weight, padding=1))
-        if shortcut is None:
-            return self.ops.add_bias(h, x, bias)
-        across = self.weights.linear(shortcut)
-        return self.ops.linear_add(x, Affine(across.weight, across.bias + bias), h)
+        return self.ops.add_bias(h, x if shortcut is None else self.linear(x, shortcut), bias)
 
     def timed_resnet(self, x: Tensor, block: Layer, time: Tensor) -> Tensor:
         layers = block.in_layers[0], block.in_layers[2], block.out_layers[0], block.out_layers[3]
@@ -219,4 +216,4 @@ class Forward:
         h, owed = self.project(h, owed, gated, net[2])
         weight, bias = weights.linear(module.proj_out)
         bias = weights.once(("owed", module), lambda: F.linear(owed, weight, bias))
-        return ops.linear_add(h.view(x.shape), Affine(weight, bias), x)
+        return ops.add_bias(F.linear(h, weight).view(x.shape), x, bias)

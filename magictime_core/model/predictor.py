@@ -8,7 +8,7 @@ from torch import Tensor
 from .forward import Control, Forward
 from .layers import Layer
 from .motion import MotionNetwork
-from .replay import Replay, signature
+from .replay import Function, recorded, signature
 from .tuning import best_ops
 from .weights import Weights
 
@@ -27,7 +27,7 @@ class Predictor:
 
     def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights) -> None:
         self.unet, self.motion, self.weights = unet, motion, weights
-        self.graphs: dict[Hashable, Replay | None] = {}  # None: seen once
+        self.graphs: dict[Hashable, Function | None] = {}  # None: seen once
 
     @torch.no_grad()
     def __call__(
@@ -53,5 +53,5 @@ class Predictor:
                 self.graphs.clear()
             self.graphs[shape] = None
             return predict(*inputs)
-        replay = self.graphs[shape] = self.graphs[shape] or Replay(predict, inputs)
-        return replay(inputs)
+        replay = self.graphs[shape] = self.graphs[shape] or recorded(predict, inputs)
+        return replay(*inputs)

@@ -1,5 +1,6 @@
 """CUDA graphs: thousands of kernel launches, recorded once and then issued as one."""
 
+import logging
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -7,30 +8,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
+log = logging.getLogger(__name__)
+
+Function = Callable[..., Tensor]
+
 
 def signature(inputs: Sequence[Tensor]) -> Hashable:
     """Inputs with equal signatures can share a graph."""
     return tuple((tensor.shape, tensor.dtype) for tensor in inputs)
 
 
-class Replay:
-    """A function of tensors as a CUDA graph. It must have run once already, so that its kernels are loaded."""
-
-    def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], pool: Any = None) -> None:
-        self.inputs, self.graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
+def recorded(function: Function, inputs: Sequence[Tensor], pool: Any = None) -> Function:
+    """`function` as a graph, or as it is if it cannot be recorded. It must have run once, to load its kernels."""
+    kept, graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
+    try:
         # Not `torch.cuda.graph`, which would wait for the step in flight and then empty the allocator's cache.
         with torch.cuda.stream(recording_stream(inputs[0].device)):
-            self.graph.capture_begin(pool, capture_error_mode="thread_local")
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                self.output = function(*self.inputs)
+                output = function(*kept)
             finally:
-                self.graph.capture_end()
+                graph.capture_end()
+    except RuntimeError as error:
+        log.info(f"MagicTime runs without a CUDA graph, so more slowly: {error!r:.200}")
+        return function
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
-        for kept, tensor in zip(self.inputs, inputs):
-            kept.copy_(tensor)
-        self.graph.replay()
-        return self.output.clone()
+    def replay(*inputs: Tensor) -> Tensor:
+        for place, tensor in zip(kept, inputs):
+            place.copy_(tensor)
+        graph.replay()
+        return output.clone()
+
+    return replay
 
 
 @cache

@@ -69,10 +69,6 @@ def geglu(x: Tensor, layer: Affine) -> Tensor:
     return value * F.gelu(gate)
 
 
-def linear_add(x: Tensor, layer: Affine, residual: Tensor) -> Tensor:
-    return F.linear(x, *layer) + residual
-
-
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
     """x + residual + bias. May reuse x's memory."""
     return x + residual + bias if torch.is_grad_enabled() else x.add_(residual).add_(bias)

@@ -10,14 +10,17 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import torch_ops
-from .kernels import attention as attention_kernel
 from .kernels import frame_attention as frame_attention_kernel
-from .kernels import gating, products
+from .kernels import gating
 from .kernels import group_norm as group_norm_kernel
 from .kernels import layer_norm as layer_norm_kernel
+from .kernels import residual as residual_kernel
 from .weights import Affine, Norm
+
+CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 accumulate = torch_ops.accumulate
 
@@ -46,7 +49,7 @@ def launch(x: Tensor, kernel: Callable[[Tensor, Tensor | None], Tensor]) -> Tens
 
 @cache
 def is_hopper(device: torch.device) -> bool:
-    """On other cards nothing was measured, so their libraries keep the work that they do well."""
+    """cuDNN's attention is known to be the fastest only there."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
 
 
@@ -72,9 +75,10 @@ def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tens
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
-    if q.shape[-1] // heads in (40, 80) and is_hopper(q.device) and not learning(q, k, v):
-        return attention_kernel.run(q, k, v, heads)
-    return torch_ops.attention(q, k, v, heads)
+    if not is_hopper(q.device):
+        return torch_ops.attention(q, k, v, heads)
+    with sdpa_kernel(CUDNN_FIRST, set_priority=True):
+        return torch_ops.attention(q, k, v, heads)
 
 
 def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
@@ -82,14 +86,8 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
 
 
 def geglu(x: Tensor, layer: Affine) -> Tensor:
-    return launch(F.linear(x, *layer), gating.run) if learning(x, *layer) else products.product(x, layer)
-
-
-def linear_add(x: Tensor, layer: Affine, residual: Tensor) -> Tensor:
-    if learning(x, *layer, residual):
-        return torch_ops.linear_add(x, layer, residual)
-    return products.product(x, layer, residual)
+    return launch(F.linear(x, *layer), gating.run) if learning(x, *layer) else gating.project(x, layer)
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
-    return (torch_ops if learning(x, residual, bias) else products).add_bias(x, residual, bias)
+    return (torch_ops if learning(x, residual, bias) else residual_kernel).add_bias(x, residual, bias)

@@ -48,10 +48,9 @@ def test_every_kernel_fits(card, monkeypatch):
             triton_ops.layer_norm(x, norm),
             triton_ops.frame_attention(torch.cat([x] * 3, -1), frames, heads=8),
             triton_ops.geglu(x[:1], gated),
-            triton_ops.linear_add(x[:1], Affine(empty(width, width), empty(width)), x[:1]),
             triton_ops.add_bias(x, x, empty(width)),
         ]
         if learning:
             sum(result.sum() for result in results[:4]).backward()
-    assert len({kernel.hash for kernel in compiled}) >= 15
+    assert len({kernel.hash for kernel in compiled}) >= 14
     assert max(kernel.metadata.shared for kernel in compiled) <= SHARED_MEMORY

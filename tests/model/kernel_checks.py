@@ -6,7 +6,6 @@ import torch
 from magictime_core.model import torch_ops, triton_ops
 from magictime_core.model.card import Architecture
 from magictime_core.model.forward import Forward
-from magictime_core.model.kernels import attention
 from magictime_core.model.motion import MotionNetwork
 from magictime_core.model.unet import UNet
 from magictime_core.model.weights import Affine, Norm
@@ -73,23 +72,16 @@ def test_frame_attention(frames, size):
 
 
 @pytest.mark.parametrize("width", [64, 96, 320])
-def test_products(width):
+def test_geglu_and_residual(width):
     x = rand(3, 47, width, scale=2)
     assert_twins("geglu", x, affine(width, 8 * width))
-    assert_twins("linear_add", x, affine(width, 96), rand(3, 47, 96))
     assert_twins("add_bias", x, rand(3, 47, width), rand(width))
 
 
-@pytest.mark.parametrize(("queries", "keys", "size"), [(256, 256, 40), (150, 77, 40), (135, 135, 80)])
-def test_attention(queries, keys, size):
-    q, (k, v) = rand(2, queries, 2 * size, scale=2), rand(2, keys, 4 * size).chunk(2, -1)
-    assert_close(attention.run(q, k, v, 2), torch_ops.attention(q.double(), k.double(), v.double(), 2))
-
-
 def test_group_norm_by_sums():
-    x, layer, add = rand(4, 5, 3, 64, mean=2), norm(64), rand(2, 64)
+    x, layer, add = rand(4, 5, 3, 64, mean=2).half(), Norm(rand(64).half(), rand(64).half(), 1e-5), rand(2, 64).half()
     wanted = torch_ops.group_norm(x.double(), doubled(layer), True, add.double())
-    assert_close(torch_ops.group_norm_by_sums(x, layer, True, add), wanted)
+    assert_close(torch_ops.group_norm_by_sums(x, layer, True, add), wanted, 1e-3)
 
 
 @torch.no_grad()

@@ -1,10 +1,11 @@
-"""GEGLU's gate: value · gelu(gate)."""
+"""GEGLU, value · gelu(gate): inside its matrix product for sampling, and as a pass of its own for training."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..weights import Affine
 from .launch import tiles
 
 
@@ -19,6 +20,30 @@ def normal_tail(z):
 @triton.jit
 def gelu(x):
     return tl.maximum(x, 0.0) - tl.abs(x) * normal_tail(tl.abs(x))
+
+
+@triton.jit(do_not_specialize=["M"])
+def _project(X, W, B, Y, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    # Value and gate columns alternate in one product, so that each thread ends up with both of a pair.
+    block, first = tl.program_id(0) // (N // BN), tl.program_id(0) % (N // BN) * BN
+    m, pair, k = block * BM + tl.arange(0, BM), tl.arange(0, 2 * BN), tl.arange(0, BK)
+    outputs = first + pair // 2 + pair % 2 * N
+    xs, ws = X + (m % M).to(tl.int64)[:, None] * K + k[None, :], W + outputs[None, :] * K + k[:, None]
+    y = tl.zeros([BM, 2 * BN], tl.float32)
+    for start in range(0, K, BK):
+        y = tl.dot(tl.load(xs + start), tl.load(ws + start), y)
+    value, gate = tl.split(tl.reshape(y + tl.load(B + outputs).to(tl.float32), BM, BN, 2))
+    tl.store(Y + m.to(tl.int64)[:, None] * N + first + tl.arange(0, BN)[None, :], value * gelu(gate), (m < M)[:, None])
+
+
+def project(x: Tensor, layer: Affine) -> Tensor:
+    """The double-width projection is never written. The width of `x` is a multiple of 32."""
+    k, n = x.shape[-1], layer.weight.shape[0] // 2
+    m, y = x.numel() // k, x.new_empty(*x.shape[:-1], n)
+    _project[(tiles(m, 128) * (n // 64),)](
+        x, *layer, y, m, n, k, 128, 64, 32 if k % 64 else 64, num_warps=8, num_stages=3
+    )
+    return y
 
 
 @triton.jit(do_not_specialize=["R"])
