@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import tempfile
 from contextlib import contextmanager
 
@@ -13,6 +14,12 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import find_clips
 from magictime_core.video.write import SUFFIXES, write_video
 from tests.dataset.footage import by_file, run, save, shot
+
+
+@pytest.fixture(autouse=True)
+def no_bytecode(monkeypatch):
+    """A module first imported on the full disk would leave a truncated .pyc behind, and never import again."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 @contextmanager
