@@ -8,15 +8,15 @@ from magictime_core.model.layers import Layer
 from .optimise import Budget, optimise, random_rows, working_precision
 from .scenes import Scenes, drawn_in_batches, random_scenes
 
-MAX_PICTURES = 32768
+MAX_PICTURES = 8000
 LATENT_NOISE = 0.2  # the decoder learns to forgive this much, which also keeps the latents simple to denoise
 
 
 def picture_pool(count: int, device: torch.device) -> Tensor:
-    """Scenes of every look, since a VAE is general. One in ten is turned and recoloured, to make it more so."""
-    scenes = random_scenes(count, torch.Generator().manual_seed(1), dusk=0.55)
+    """Scenes of every look, since a VAE is general. A few are turned and recoloured, to make it more so."""
+    scenes = random_scenes(count, torch.Generator().manual_seed(1), dusk=0.7)
     pictures = torch.cat([batch.half() for batch in drawn_in_batches(scenes, device)])
-    for some in pictures[: count // 10].split(8):
+    for some in pictures[: count // 20].split(8):
         recoloured = some[:, torch.randint(3, (3,))] * (0.3 + 0.7 * torch.rand(3, 1, 1).to(some))
         some.copy_(
             (recoloured + 0.3 * torch.randn(3, 1, 1).to(some)).clamp(-1, 1).rot90(int(torch.randint(4, ())), (2, 3))

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,19 +41,19 @@ CARD = ModelCard(
     ),
     Defaults(width=SIZE, height=SIZE, frames=FRAMES, steps=10, cfg=2.0, negative=""),
     objective="velocity",
-    noise_emphasis=2.5,
+    noise_emphasis=3.0,
 )
 # Small latents leave the noisiest steps no layout to read, so that the network learns to invent one.
 LATENT_DEVIATION = 0.5
 STILL_EMPHASIS, CLIP_EMPHASIS = 1.2, 2.0
-MAX_STILLS, MAX_CLIPS = 100_000, 3000
+MAX_STILLS, MAX_CLIPS = 8000, 300
 
 
-@dataclass(frozen=True)
-class Budgets:
-    autoencoder: Budget = Budget(steps=10_000, batch=32, learning_rate=2e-3)  # noqa: RUF009
-    stills: Budget = Budget(steps=10_000, batch=256, learning_rate=1.5e-3)  # noqa: RUF009
-    motion: Budget = Budget(steps=3000, batch=16, learning_rate=1.5e-3)  # noqa: RUF009
+class Budgets(NamedTuple):
+    autoencoder: Budget = Budget(steps=800, batch=6, learning_rate=6e-3)
+    decoder: Budget = Budget(steps=1500, batch=6, learning_rate=3e-3)
+    stills: Budget = Budget(steps=2200, batch=32, learning_rate=4e-3)
+    motion: Budget = Budget(steps=400, batch=4, learning_rate=3e-3)
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def denoising_loss(unet: UNet, motion: MotionNetwork | None, words: Words, pool:
 def starting_as_identity(module: nn.Module) -> None:
     """Residual branches begin at zero, as in Stable Diffusion and AnimateDiff."""
     for name, parameter in module.named_parameters():
-        if ".proj_out." in name or ".out_layers.3." in name:
+        if any(last in name for last in (".proj_out.", ".out_layers.3.", ".conv2.")):
             nn.init.zeros_(parameter)
 
 
@@ -139,13 +140,13 @@ def train_base(folder: Path, budgets: Budgets, device: torch.device) -> None:
     torch.manual_seed(0)
     sizes = CARD.architecture
     vae, unet, motion = Autoencoder(sizes).to(device), UNet(sizes).to(device), MotionNetwork(sizes).to(device)
-    starting_as_identity(unet)
-    starting_as_identity(motion)
+    for module in vae, unet, motion:
+        starting_as_identity(module)
 
     train_autoencoder(vae, budgets.autoencoder, device)
-    sample = random_scenes(
-        min(2048, budgets.stills.steps * budgets.stills.batch), torch.Generator().manual_seed(4), 0.5
-    )
+    vae.requires_grad_(False).decoder.requires_grad_(True)  # sharper pictures from the same latents
+    train_autoencoder(vae, budgets.decoder, device)
+    sample = random_scenes(min(512, budgets.stills.steps * budgets.stills.batch), torch.Generator().manual_seed(4), 0.5)
     standardise(vae, encoded(vae, sample, device), LATENT_DEVIATION / CARD.latent_scale)
 
     budget = budgets.stills
@@ -155,7 +156,6 @@ def train_base(folder: Path, budgets: Budgets, device: torch.device) -> None:
     optimise("stills", learners, lambda: denoising_loss(unet, None, words, pool, budget.batch), budget)
     unet.requires_grad_(False)
     words.requires_grad_(False)
-    write_base(folder, vae, words, unet, motion)  # enough for stage S already
 
     budget = budgets.motion
     pool = ordinary_clips(vae, min(MAX_CLIPS, budget.steps * budget.batch), device)

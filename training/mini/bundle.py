@@ -8,25 +8,24 @@ from typing import Any
 from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
 
 BASE_FILES = "model.json", "checkpoint.safetensors", "motion_module.safetensors"
-TIME_LAPSES = 1536
-UNWATCHED = {"held_out": 0, "checkpoint_every": 0, "evaluate_every": 0, "preview_every": 0, "tracker": "none"}
-# Over the trainer's `mini` preset, which is sized for a CPU.
+UNWATCHED = {"held_out": 0, "evaluate_every": 0, "preview_every": 0, "tracker": "none"}
+# Over the trainer's `mini` preset. Adapter T and the text adapter learn together, with the latter's schedule.
 RECIPE: dict[str, Any] = {
     **UNWATCHED,
     "preset": "mini",
-    "windows": 2,
-    "keyframes": 9,
+    "windows": 1,
+    "keyframes": 5,
     "joint": ["temporal", "text"],
-    "spatial": {"steps": 1200, "batch": 128, "rank": 16, "learning_rate": 4e-3, "warmup": 30},
+    "spatial": {"steps": 400, "batch": 32, "rank": 16, "learning_rate": 5e-3},
     "temporal": {"rank": 24},
     "text": {
-        "steps": 3000,
-        "batch": 20,
+        "steps": 1600,
+        "batch": 4,
         "rank": 16,
-        "learning_rate": 2e-3,
-        "warmup": 50,
+        "learning_rate": 4e-3,
+        "warmup": 30,
         "ordinary_share": 0.25,
-        "untagged_share": 0.15,
+        "untagged_share": 0.1,
     },
 }
 

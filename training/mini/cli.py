@@ -21,7 +21,7 @@ from ..config import load_config, merged
 from ..recipe import train as train_adapters
 from .ablations import Study
 from .base import Budgets, train_base
-from .bundle import RECIPE, TIME_LAPSES, bundle
+from .bundle import RECIPE, bundle
 from .footage import built_in_footage
 from .scores import summary, table, trials
 
@@ -55,11 +55,11 @@ def train(
     require_free(model)
     with exclusive(out):
         if not base.exists():
-            budgets = Budgets(*(replace(budget, **trial) for budget in vars(Budgets()).values()))
+            budgets = Budgets(*(replace(budget, **trial) for budget in Budgets()))
             with atomic(base) as scratch:
                 train_base(scratch, budgets, choose_device())
         settings = merged(RECIPE, {"model": str(base), "out": adapters, "spatial": trial, "text": trial})
-        train_adapters(load_config(overrides=settings), built_in_footage(min(TIME_LAPSES, 16 * (steps or TIME_LAPSES))))
+        train_adapters(load_config(overrides=settings), built_in_footage())
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
     results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')

@@ -15,8 +15,10 @@ from magictime_core.model.forward import Forward
 from magictime_core.model.layers import Layer
 from magictime_core.model.weights import Affine, Weights
 
+from .muon import Muon, is_matrix
+
 log = logging.getLogger(__name__)
-WARMUP = 150
+WARMUP = 20
 READ_EVERY = 20
 LOG_EVERY = 500
 
@@ -73,14 +75,16 @@ def optimise(
     """`loss_of_batch` draws its own batch, on the device and without waiting for it."""
     start, parameters = time.perf_counter(), list(parameters)
     rate = torch.zeros((), device=parameters[0].device)
-    optimiser = torch.optim.AdamW(parameters, rate, (0.9, 0.98), weight_decay=0.01, fused=True, capturable=rate.is_cuda)
+    muon, others = Muon(filter(is_matrix, parameters)), [p for p in parameters if not is_matrix(p)]
+    adam = torch.optim.Adam(others, rate, (0.9, 0.98), fused=True, capturable=rate.is_cuda)
 
     def update() -> Tensor:
-        optimiser.zero_grad()
+        adam.zero_grad()
         loss = loss_of_batch()
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimiser.step()
+        adam.step()
+        muon.step(rate)
         return loss.detach()
 
     step = captured(update) if rate.is_cuda else update

@@ -9,7 +9,7 @@ from torch import Tensor
 from .shapes import Canvas, ellipse, ramp, shade
 from .subjects import PAINTERS
 
-SIZE = 96
+SIZE = 64
 FRAMES = 16
 HORIZON = -0.72  # where subjects stand
 SUBJECTS = tuple(PAINTERS)
