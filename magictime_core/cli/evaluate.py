@@ -55,8 +55,8 @@ def evaluate(
     if page:
         check_page(page, overwrite)
     plan = plan_metrics(metrics, bool(reference), bool(prompts), image_network, video_network, text_network)
-    real, *surplus = find_sets([reference]) if reference else [None]
-    if surplus:
+    real = find_sets([reference] if reference else [])
+    if len(real) > 1:
         raise MagicTimeError(f"{reference} holds generated clips. --reference takes a folder of real ones.")
     if out:
         from ..evaluation.runs import generate_pairs
@@ -72,7 +72,7 @@ def evaluate(
     else:
         texts, sets = read_prompts(prompts) if prompts else [], find_sets(videos or [])
 
-    report = score_changes(sets, real, track)
+    report = score_changes(sets, real[0] if real else None, track)
     if plan:
         from ..evaluation.metrics import add_metrics
 

@@ -65,4 +65,4 @@ def _generate(generator: Generator, requests: dict[str, Request], clips: ClipSet
         if not (resume and path.exists()):
             write_video(path, generator.generate(request), generator.backbone.defaults.fps, settings)
         elif read_settings(path) != settings:
-            raise MagicTimeError(f"{path} was made with other settings or adapters. Resume with the same ones, or use --overwrite.")
+            raise MagicTimeError(f"{path} was made with other settings or adapters. Use those, or --overwrite.")

@@ -1,9 +1,11 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from magictime_core.cli.evaluate import evaluate
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.comparison import notes
@@ -146,3 +148,20 @@ def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path):
     report = score(tmp_path)
     assert [scored.name for scored in report.sets] == ["base", "adapters"]
     assert any("only the 1 in both" in note for note in notes(report))
+
+
+@pytest.mark.slow
+def test_resuming_never_mixes_in_adapters_that_were_trained_again(tmp_path):
+    from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
+    from magictime_core.weights.models import MINI
+
+    adapter, file = read_adapter(find_adapters(MINI)["text"], "text"), tmp_path / "mine/text.safetensors"
+    write_adapter(file, adapter)
+    (tmp_path / "prompts.txt").write_text("a red flower blooms")
+    paths = {"prompts": tmp_path / "prompts.txt", "out": tmp_path / "out", "adapters": file.parent}
+    options = {"model": "mini", "runs": 1, "steps": 1, "metrics": "none", "resume": True, **paths}
+    evaluate(**options)
+    evaluate(**options)
+    write_adapter(file, replace(adapter, layers={k: replace(v, up=v.up + 1) for k, v in adapter.layers.items()}))
+    with pytest.raises(MagicTimeError, match="other settings or adapters"):
+        evaluate(**options)
