@@ -17,6 +17,11 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """By default torch counts emulation too, under which attention holds its whole matrix."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def spare_memory(device: torch.device) -> float:
     """Bytes that torch can still allocate on a GPU, under any cap on the process. Other memory is not counted."""
     if device.type != "cuda":

@@ -1,6 +1,5 @@
 """Generating without ComfyUI: a model with its adapters applied, and requests that take their defaults from it."""
 
-import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,8 +17,7 @@ from .evaluation.change import best, measure
 from .prompts import TagChoice, checked, chosen_tags, with_tags
 from .sampling import MAX_SEED, warn_if_untrained
 from .stages import read_stages
-from .weights.adapter_files import find_adapters
-from .weights.container import open_weights
+from .weights.adapter_files import find_adapters, read_base
 from .weights.kinds import ADAPTER_KINDS, AdapterKind
 
 UNRECORDED = ("start_image", "end_image", "footage", "strength", "stages")  # pixels, and what the prompt already says
@@ -104,12 +102,13 @@ def load_generator(choice: ModelChoice) -> Generator:
     if not all(map(math.isfinite, strengths.values())):
         raise MagicTimeError("An adapter's strength must be a finite number.")
     files = adapters_in(choice.adapters) if choice.adapters else {}
-    base = json.loads(open_weights(next(iter(files.values()))).metadata.get("base", "{}")) if files else {}
+    base = read_base(files.values())
     choice = on_base(choice, base)
     model = choice.model or "release"
     backbone = load_backbone(
         model, choice.style, choice.checkpoint, choice.device, choice.dtype, motion_module=choice.motion_module
     )
+    backbone.takes_turns = backbone.device.type == "cuda"
     wanted = [kind for kind in ADAPTER_KINDS if strengths[kind]]
     if base.get("adapters") != "none":
         files |= backbone.own_adapters([kind for kind in wanted if kind not in files])

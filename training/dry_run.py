@@ -43,7 +43,12 @@ def plan(config: Config) -> dict[str, Any]:
         {**describe(number, clip, config, model.frames), "held_out": number in held_out}
         for number, clip in enumerate(footage.clips)
     ]
-    return {"config": config.model_dump(mode="json"), "clips": clips, "skipped": getattr(footage, "skipped", {})}
+    return {
+        "config": config.model_dump(mode="json"),
+        "clips": clips,
+        "skipped": getattr(footage, "skipped", {}),
+        "cut_captions": model.cut_captions(footage.clips),
+    }
 
 
 def report(document: dict[str, Any]) -> str:
@@ -61,6 +66,7 @@ def report(document: dict[str, Any]) -> str:
             f"  {clip['caption']}",
         ]
     lines += [f"{name}: skipped. {reason}" for name, reason in document["skipped"].items()]
+    lines += [f"{name}: {note}" for name, note in document["cut_captions"].items()]
     config = document["config"]
     stages = ", ".join(f"{kind} {config[kind]['steps']} steps of {config[kind]['batch']}" for kind in config["stages"])
     return "\n".join([*lines, f"Model {config['model']}, preset {config['preset']}: {stages}."])

@@ -59,7 +59,8 @@ class Objective:
     temporal: bool
 
     def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
-        return map(self.loss, ahead(self.load, batches))
+        alone = self.backbone.device.type == "mps"  # torch can crash if two threads use Apple's GPU at once
+        return map(self.loss, map(self.load, batches) if alone else ahead(self.load, batches))
 
     def load(self, batch: Batch) -> Inputs:
         latents = self.footage.latents([sample.view for sample in batch.samples])

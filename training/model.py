@@ -1,6 +1,6 @@
 """The model that a run trains on, and the adapters that it starts from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -9,17 +9,19 @@ import torch
 from magictime_core import sampling
 from magictime_core.backbones.base import Backbone
 from magictime_core.backbones.loading import load_backbone
+from magictime_core.devices import has_bfloat16
 from magictime_core.errors import MagicTimeError
 from magictime_core.model.motion import MAX_FRAMES
+from magictime_core.prompts import TAGS, with_tags
 from magictime_core.weights import release
 from magictime_core.weights.adapter import Adapter
-from magictime_core.weights.adapter_files import find_adapters, read_adapter
-from magictime_core.weights.container import open_weights
+from magictime_core.weights.adapter_files import find_adapters, read_base
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 from magictime_core.weights.models import MINI, PUBLISHED_MODELS, card_of
 
 from .cache import digest, stamp
 from .config import Config
+from .footage import Clip
 from .record import CHECKPOINTS
 
 
@@ -27,7 +29,7 @@ class Model:
     """A backbone, with the shape of the run's clips."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        automatic = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported() else torch.float32
+        automatic = torch.bfloat16 if has_bfloat16(device) else torch.float32
         self.config, self.device = config, device
         self.dtype = automatic if config.precision == "auto" else getattr(torch, config.precision)
         if config.model in PUBLISHED_MODELS:  # opening these downloads them, which should wait until all is checked
@@ -56,6 +58,21 @@ class Model:
             if adapter.backbone != self.backbone.name:
                 raise MagicTimeError(f"{adapter.source} was trained on {adapter.backbone}, not {self.backbone.name}.")
         return adapters
+
+    def cut_captions(self, clips: Iterable[Clip]) -> dict[str, str]:
+        """For each clip whose caption the text encoder cannot read to its end, a line that says so."""
+        config = self.config
+        if config.model in PUBLISHED_MODELS:  # they read any length
+            return {}
+        tags = TAGS if any(config.stage(kind).tagged for kind in config.stages) else ""
+        notes = {}
+        for clip in clips:
+            caption = clip.title if config.captions == "title" else clip.caption
+            if unread := self.backbone.unread_tokens(with_tags(caption, tags if clip.timelapse else "")):
+                notes[clip.name] = (
+                    f"{self.backbone.name} will not read the last {unread} tokens of its caption. Shorten it."
+                )
+        return notes
 
 
 def folder_named(name: str) -> Path | None:
@@ -104,6 +121,4 @@ def adapter_files(source: str) -> dict[AdapterKind, Path]:
 def base_under(source: str) -> dict[str, str]:
     """What a folder's adapters say that they were trained on."""
     folder = folder_named(source)
-    paths = find_adapters(folder) if folder else {}
-    ours = [(path, kind) for kind, path in paths.items() if open_weights(path).metadata]
-    return read_adapter(*ours[0]).base if ours else {}
+    return read_base(find_adapters(folder).values()) if folder else {}

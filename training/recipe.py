@@ -47,7 +47,7 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
     model = Model(config, accelerator.device)
     with output_folder(config, accelerator, overwrite):
         footage = footage or open_footage(config, model, config.cache_folder)
-        introduce(config, footage)
+        introduce(config, model, footage)
         adapters = model.read_adapters(adapter_files(config.start_from) if config.start_from else {})
         record = open_record(config.out, accelerator, overwrite)  # last, so that a mistake discards nothing
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
@@ -119,9 +119,11 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
     return footage
 
 
-def introduce(config: Config, footage: Footage) -> None:
+def introduce(config: Config, model: Model, footage: Footage) -> None:
     for name, reason in getattr(footage, "skipped", {}).items():
         say(f"Skipping {name}: {reason}")
+    for name, note in model.cut_captions(footage.clips).items():
+        say(f"{name}: {note}")
     timelapses = sum(clip.timelapse for clip in footage.clips)
     clips = f"Time-lapses: {timelapses}. Ordinary clips: {len(footage.clips) - timelapses}."
     say(f"Training {config.model} with the {config.preset} preset. {clips}")

@@ -57,6 +57,7 @@ class Backbone(ABC):
 
     name: ClassVar[str]  # as in adapters' metadata
     replayable = False  # whether `predict` can be recorded as a CUDA graph
+    takes_turns = False  # whether parts too large to share a GPU wait in main memory; for generating alone
     size_step: int  # width and height are multiples of this
     defaults: Defaults
 
@@ -103,6 +104,10 @@ class Backbone(ABC):
     def check(self, request: Request) -> None:
         """Refuse what this model cannot do. Loads no weights."""
         self.check_shape(request.frames, request.width, request.height)
+
+    def unread_tokens(self, prompt: str) -> int:
+        """How many tokens lie past the end of what the text encoder reads."""
+        return 0
 
     def step_count(self, request: Request) -> int:
         """How often generating calls `on_step`."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from ..devices import choose_device
+from ..devices import choose_device, has_bfloat16
 from ..errors import MagicTimeError
 from ..weights.models import locate
 from .base import Backbone
@@ -23,11 +23,11 @@ def load_backbone(
 ) -> Backbone:
     """A frozen model with no adapter applied. `split` is the share of a transformer's layers that adapter T takes."""
     device = choose_device(device)
-    half = device.type == "cuda"
-    transformer = open_transformer(model, device, dtype or (torch.bfloat16 if half else torch.float32), split)
+    usual = torch.float16 if device.type == "cuda" else torch.float32
+    transformer = open_transformer(model, device, dtype or (torch.bfloat16 if has_bfloat16(device) else usual), split)
     if transformer is None:
         files = locate(model, style, checkpoint, motion_module, kinds=())
-        return SD15(files, device, dtype or (torch.float16 if half else torch.float32))
+        return SD15(files, device, dtype or usual)
     if style or checkpoint or motion_module:
         raise MagicTimeError(f"A style, checkpoint or motion module needs an SD1.5 model, which {model} is not.")
     return transformer

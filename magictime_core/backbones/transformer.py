@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer, T5EncoderModel
 
 from ..errors import MagicTimeError
+from ..sampling import finite
 from ..weights.kinds import AdapterKind
 from .base import Backbone, Part, Request
 from .repository import Repository
@@ -40,7 +42,19 @@ class VideoTransformer(Backbone):
 
     def load(self, part: Part) -> nn.Module:
         read = {"denoiser": self.read_denoiser, "text_encoder": self.read_text_encoder, "vae": self.read_vae}[part]
-        return nn.Module.to(read(), self.device)
+        return nn.Module.to(read(), "cpu" if self.takes_turns else self.device)
+
+    @contextmanager
+    def turn_of(self, *parts: Part) -> Iterator[None]:
+        """Have parts on the device while they work."""
+        waiting = [getattr(self, part) for part in parts] if self.takes_turns else []
+        try:
+            for network in waiting:
+                nn.Module.to(network, self.device)
+            yield
+        finally:
+            for network in waiting:
+                nn.Module.to(network, "cpu")
 
     @abstractmethod
     def read_denoiser(self) -> nn.Module: ...
@@ -140,7 +154,7 @@ class VideoTransformer(Backbone):
         """Latents [channels, frames, height, width] to bytes [frames, height, width, 3]."""
         mean, deviation = self.latent_statistics()
         video = self.vae.decode((latents.float() * deviation + mean)[None].to(self.vae.dtype)).sample[0]
-        video = ((video.float().clamp(-1, 1) + 1) * 127.5).round().byte()
+        video = ((finite(video, "Generating").float().clamp(-1, 1) + 1) * 127.5).round().byte()
         return rearrange(video, "c f h w -> f h w c").contiguous().cpu().numpy()
 
     def latent_statistics(self) -> tuple[Tensor | float, Tensor | float]:
@@ -150,25 +164,28 @@ class VideoTransformer(Backbone):
     @torch.no_grad()
     def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
         self.check(request)
-        prompt, negative = self.encode_text([request.prompt, request.negative]).chunk(2)
+        with self.turn_of("text_encoder"):
+            prompt, negative = self.encode_text([request.prompt, request.negative]).chunk(2)
 
         def step_ended(*_: object) -> dict[str, Tensor]:
             on_step()
             return {}
 
-        latents = self.sample(
-            request,
-            prompt_embeds=prompt,
-            negative_prompt_embeds=negative,
-            negative_prompt=None,
-            width=request.width,
-            height=request.height,
-            num_inference_steps=request.steps,
-            guidance_scale=request.cfg,
-            generator=torch.Generator().manual_seed(request.seed),
-            callback_on_step_end=step_ended,
-        )
-        return self.decode_video(latents)
+        with self.turn_of("denoiser", "vae"):  # the VAE encodes any start image
+            latents = self.sample(
+                request,
+                prompt_embeds=prompt,
+                negative_prompt_embeds=negative,
+                negative_prompt=None,
+                width=request.width,
+                height=request.height,
+                num_inference_steps=request.steps,
+                guidance_scale=request.cfg,
+                generator=torch.Generator().manual_seed(request.seed),
+                callback_on_step_end=step_ended,
+            )
+        with self.turn_of("vae"):
+            return self.decode_video(latents)
 
     def check(self, request: Request) -> None:
         super().check(request)
@@ -191,12 +208,15 @@ class VideoTransformer(Backbone):
 
     def check_prompts(self, request: Request) -> None:
         for text in (request.prompt, request.negative):
-            length = len(self.tokenizer(self.cleaned(text), verbose=False).input_ids)
-            if length > self.text_tokens and not request.official:
+            if (unread := self.unread_tokens(text)) and not request.official:
+                length = self.text_tokens + unread
                 raise MagicTimeError(
                     f'The prompt "{text[:40]}..." has {length} tokens, and {self.name} reads {self.text_tokens}. '
                     "Shorten it, or pass --official to cut it there."
                 )
+
+    def unread_tokens(self, prompt: str) -> int:
+        return max(0, len(self.tokenizer(self.cleaned(prompt), verbose=False).input_ids) - self.text_tokens)
 
     @abstractmethod
     def sample(self, request: Request, **arguments: Any) -> Tensor:

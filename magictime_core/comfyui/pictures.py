@@ -49,7 +49,9 @@ def tuned_decode(vae: VAE, latents: Tensor) -> Tensor:
 
     def decoded_in(dtype: torch.dtype) -> Tensor:
         forward = Forward(best_ops(vae.device, dtype), HostWeights(vae.device, dtype, keep=True))
-        return pictures.decode(forward, vae.first_stage_model, latents.to(vae.device, dtype))
+        placed = latents.to(vae.device, dtype)
+        with torch.cuda.device_of(placed):  # Triton launches on the current GPU, and the VAE may be on another
+            return pictures.decode(forward, vae.first_stage_model, placed)
 
     frames = decoded_in(vae.vae_dtype)
     if vae.vae_dtype != torch.float32 and not frames.isfinite().all():

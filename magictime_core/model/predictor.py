@@ -25,8 +25,8 @@ def activation_bytes(width: int, shape: Sequence[int], dtype: torch.dtype) -> in
 class Predictor:
     """`Forward.unet` at its fastest. Make a new one when weights change or move."""
 
-    def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights) -> None:
-        self.unet, self.motion, self.weights = unet, motion, weights
+    def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights, may_record: bool = True) -> None:
+        self.unet, self.motion, self.weights, self.may_record = unet, motion, weights, may_record
         self.graphs: dict[Hashable, Function | None] = {}  # None: seen once
 
     @torch.no_grad()
@@ -45,7 +45,7 @@ class Predictor:
             return forward.unet(self.unet, self.motion, latents, timesteps, text, frames, copies, control)
 
         small = copies * latents[:, 0].numel() <= LAUNCH_BOUND_PIXELS
-        if not (latents.is_cuda and small and self.weights.keep) or control:
+        if not (latents.is_cuda and small and self.weights.keep and self.may_record) or control:
             return predict(*inputs)
         shape = frames, copies, signature(inputs)
         if shape not in self.graphs:

@@ -12,6 +12,7 @@ from .layers import NORM_GROUPS
 from .weights import Affine, Norm
 
 MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
+MAX_SCORES = 2**28  # held at once, where attention has no fused kernel
 
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
@@ -50,7 +51,14 @@ def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tens
 
 def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
     q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    y = attention_in_slices(q, k, v) if q.is_mps else F.scaled_dot_product_attention(q, k, v)
+    return y.transpose(1, 2).flatten(2)
+
+
+def attention_in_slices(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """On Apple's GPUs torch can hold every score at once: 16 GiB for a guided clip of 16 × 512 × 512."""
+    queries = max(1, MAX_SCORES // k.shape[:3].numel())
+    return torch.cat([F.scaled_dot_product_attention(part, k, v) for part in q.split(queries, 2)], 2)
 
 
 def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:

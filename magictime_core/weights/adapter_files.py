@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
@@ -137,6 +137,11 @@ def find_adapters(folder: Path) -> dict[AdapterKind, Path]:
                 raise MagicTimeError(f"{found[kind]} and {path} are each {NOUNS[kind]}. Keep one in {folder}.")
             found[kind] = path
     return found
+
+
+def read_base(paths: Iterable[Path]) -> dict[str, str]:
+    """What a folder's adapters say that they were trained on top of. Only our own files say anything."""
+    return next((trained_on(file)["base"] for file in map(open_weights, paths) if file.metadata), {})
 
 
 def candidates(folder: Path) -> list[Path]:

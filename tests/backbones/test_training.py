@@ -1,5 +1,7 @@
 """The three stages on each transformer, through the shared trainer and back into `magictime generate`."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from magictime_core.weights.adapter_files import find_adapters, read_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from tests.training.fixtures import config_file, weights_in
 from tests.training.test_processes import assert_near, on_two_processes
-from training import loop, network
+from training import dry_run, loop, network
 from training.config import load_config
 from training.recipe import train
 
@@ -110,3 +112,12 @@ def test_trained_adapters_bring_their_model_and_change_its_clips(trained, model)
         )
         clips.append(generator.generate(generator.request("ice", tags="off", frames=9, width=32, height=32, steps=2)))
     assert not np.array_equal(*clips)
+
+
+def test_captions_that_would_be_cut_are_named_before_training(settings_for, tmp_path):
+    settings = settings_for("cogvideox-2b", tmp_path / "out")
+    data = shutil.copytree(settings["data"], tmp_path / "clips")
+    (data / "ice.txt").write_text("ice " * 100)
+    document = dry_run.plan(load_config(overrides=settings | {"data": str(data)}))
+    (name,) = document["cut_captions"]
+    assert "ice" in name and f"{name}: cogvideox will not read the last" in dry_run.report(document)

@@ -239,3 +239,30 @@ def test_other_models_are_left_to_the_caller(tmp_path):
 def test_the_catalogue_imports_nothing_heavy():
     check = "import sys, magictime_core.backbones.catalogue; assert not {'torch', 'diffusers'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_parts_that_take_turns_give_the_same_clip_and_the_text_encoder_is_alone(small, monkeypatch):
+    wanted, backbone = small("wan2.1-1.3b").generate(REQUEST), small("wan2.1-1.3b")
+    backbone.takes_turns = True
+    names = {getattr(backbone, part): part for part in ("text_encoder", "denoiser", "vae")}
+    present, seen = set(), set()
+
+    def move(network, place):  # there is no second device here, but only the way back is spelt as a string
+        (present.discard if isinstance(place, str) else present.add)(names[network])
+
+    monkeypatch.setattr(torch.nn.Module, "to", move)
+    for network in backbone.text_encoder, backbone.denoiser, backbone.vae.decoder:
+        network.register_forward_pre_hook(lambda *_: seen.add(" ".join(sorted(present))))
+    assert np.array_equal(backbone.generate(REQUEST), wanted)
+    assert seen == {"text_encoder", "denoiser vae", "vae"} and not present
+
+
+def test_an_overflow_is_not_saved_as_black_frames(small):
+    with pytest.raises(MagicTimeError, match="non-finite"):
+        small("wan2.1-1.3b").decode_video(torch.full((16, 1, 4, 4), torch.nan))
+
+
+def test_an_older_card_gets_float16_since_it_only_emulates_bfloat16(small_folder, monkeypatch):
+    monkeypatch.setattr("magictime_core.backbones.loading.choose_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert load_backbone(str(small_folder("wan2.1-1.3b")), device="cuda").dtype == torch.float16

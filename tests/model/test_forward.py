@@ -83,3 +83,10 @@ def test_kept_weights_do_not_outlive_a_change():
     after = backbone.predictor(True)(*inputs)
     assert_close(after, predict(backbone, *inputs))
     assert not torch.allclose(before, after, atol=1e-2)
+
+
+def test_attention_in_slices_is_attention(monkeypatch):
+    monkeypatch.setattr(torch_ops, "MAX_SCORES", 2 * 3 * 7 * 4)
+    q, k, v = torch.randn(2, 3, 10, 8), torch.randn(2, 3, 7, 8), torch.randn(2, 3, 7, 8)
+    wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    torch.testing.assert_close(torch_ops.attention_in_slices(q, k, v), wanted)

@@ -13,7 +13,8 @@ from magictime_core.model.card import Architecture
 from magictime_core.model.layers import weighted_layers
 from magictime_core.model.unet import UNet
 from magictime_core.weights.adapter import Adapter, LowRank
-from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
+from magictime_core.weights.adapter_files import find_adapters, read_adapter, read_base, write_adapter
+from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.names import layer_name
 from magictime_core.weights.provenance import configured_scales
 from tests.weights.samples import MOTION_LAYER, SMALL, TEXT_LAYER, save, spatial_tensors, swift_folder, swift_tensors
@@ -235,3 +236,13 @@ def test_layer_patterns_are_names_and_never_run(tmp_path):
     config.write_text(json.dumps({"r": 1, "lora_alpha": 1, "alpha_pattern": {"(.*)*x": 2}}))
     with pytest.raises(MagicTimeError, match="must list layers by name"):
         configured_scales(config, modules)
+
+
+@pytest.mark.parametrize("damaged", ["{", "[]", "null"])
+def test_the_base_under_adapters_is_read_or_its_damage_named(tmp_path, damaged):
+    path = tmp_path / "mine.safetensors"
+    write_adapter(path, replace(own_adapter(), base={"model": "mini"}))
+    assert read_base([path]) == {"model": "mini"} and read_base([]) == {}
+    write_weights(tmp_path / "bad.safetensors", load_file(path), open_weights(path).metadata | {"base": damaged})
+    with pytest.raises(MagicTimeError, match=r"bad\.safetensors is damaged"):
+        read_base([tmp_path / "bad.safetensors"])
