@@ -90,7 +90,7 @@ def rows(quick: bool) -> Iterator[Row]:
         yield Row("the nodes", "node", note="needs a ComfyUI: run `make test`, or set COMFYUI_PATH")
         return
     full_size = Job("release", 512, 25) if GPU else Job("release", 64, 2)
-    jobs = [Job("mini", 64, 10, cfg=2), *([] if quick else [full_size])]
+    jobs = [Job("mini", 96, 10, cfg=2), *([] if quick else [full_size])]
     with tempfile.TemporaryDirectory() as folder, serve(NEWEST, Path(folder), [] if GPU else FLOAT32) as server:
         seconds = float(re.findall(rf"([\d.]+) seconds: .*{PACK}", server.log)[0])
         yield Row("the pack's share of ComfyUI's start, to 0.1 s", "node", Timing(seconds, seconds))

@@ -12,7 +12,7 @@ from magictime_core.schedule import TRAINING_STEPS
 
 
 def side(name: str, default: int) -> io.Int.Input:
-    tooltip = f"The {name} in pixels. The release was trained at 512, and mini at 64."
+    tooltip = f"The {name} in pixels. The release was trained at 512, and mini at 96."
     return io.Int.Input(name, default=default, min=MIN_SIDE, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from .shapes import Canvas, ellipse, ramp, shade
 from .subjects import PAINTERS
 
-SIZE = 64
+SIZE = 96
 FRAMES = 16
 HORIZON = -0.72  # where subjects stand
 SUBJECTS = tuple(PAINTERS)
