@@ -58,6 +58,7 @@ def our_figures(shapes: list[Shape]) -> tuple[dict[Any, Timing], Tensor]:
     prediction = backbone.predictor(keep=True)(*step_inputs(shapes[0]), shapes[0][0], copies=2)
     if GPU:
         backbone.kept = None
+        del step  # it holds derived weights and a CUDA graph
         without_triton = {"best_ops": lambda *_: torch_ops}
         with (
             patch.multiple("magictime_core.model.predictor", **without_triton),
@@ -73,7 +74,7 @@ def capped(backbone: RandomSD15, side: int, gibibytes: int) -> Timing:
     free()
     torch.cuda.set_per_process_memory_fraction(gibibytes * 2**30 / torch.cuda.mem_get_info()[1])
     try:
-        return time_calls(partial(backbone.generate, replace(PAPER, width=side, height=side)), runs=0)
+        return time_calls(partial(backbone.generate, replace(PAPER, steps=2, width=side, height=side)), runs=0)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -112,7 +113,7 @@ def rows(quick: bool) -> Iterator[Row]:
     peer = time_calls(partial(peer_video, pipeline), runs=1)
     yield Row(f"{video}, without Triton", "library", ours["torch"], "diffusers", peer)
     for side, gibibytes in CAPS.items():
-        yield Row(f"{label((16, side, side))}, whole video, under a {gibibytes} GiB cap", "library", ours[side])
+        yield Row(f"{label((16, side, side))}, two steps and decode, capped at {gibibytes} GiB", "library", ours[side])
     yield Row(video, "library", ours["video"], "diffusers", peer, errors(pipeline.unet, prediction, shapes[0]))
     del pipeline
     free()

@@ -17,7 +17,7 @@ MAX_SCORES = 2**28  # held at once, where attention has no fused kernel
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
     """GroupNorm of each frame of `x + add`. Each row of `add` serves an equal run of frames."""
-    if x.is_cuda and x.dtype != torch.float32 and not torch.is_grad_enabled():
+    if x.is_cuda and x.element_size() == 2 and not torch.is_grad_enabled():
         return group_norm_by_sums(x, norm, silu, add)
     shape, width = x.shape, x.shape[-1]
     if add is not None:

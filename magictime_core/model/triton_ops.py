@@ -49,7 +49,6 @@ def launch(x: Tensor, kernel: Callable[[Tensor, Tensor | None], Tensor]) -> Tens
 
 @cache
 def is_hopper(device: torch.device) -> bool:
-    """cuDNN's attention is known to be the fastest only there."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9
 
 
@@ -75,7 +74,7 @@ def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tens
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
-    if not is_hopper(q.device):
+    if not is_hopper(q.device):  # cuDNN's attention is known to be the fastest only there
         return torch_ops.attention(q, k, v, heads)
     with sdpa_kernel(CUDNN_FIRST, set_priority=True):
         return torch_ops.attention(q, k, v, heads)
@@ -86,7 +85,13 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
 
 
 def geglu(x: Tensor, layer: Affine) -> Tensor:
-    return launch(F.linear(x, *layer), gating.run) if learning(x, *layer) else gating.project(x, layer)
+    if learning(x, *layer):
+        return launch(F.linear(x, *layer), gating.run)
+    if not is_hopper(x.device):
+        return gating.project(x, layer)
+    from .kernels import hopper  # it needs Triton 3.4, which other cards need not have
+
+    return hopper.project(x, layer)
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:

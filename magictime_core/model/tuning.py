@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 
 from . import torch_ops
-from .weights import Norm
+from .weights import Affine
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +23,10 @@ def best_ops(device: torch.device, dtype: torch.dtype) -> ModuleType:
         from . import triton_ops
 
         # Importing proves little: Triton also needs a C compiler, Python's headers and a driver that suits it.
+        # GEGLU asks the most of both Triton and the card.
         ones = torch.ones(1, 1, 320, device=device, dtype=dtype)
         with torch.cuda.device(device):
-            triton_ops.layer_norm(ones, Norm(ones, ones, 1e-5))
+            triton_ops.geglu(ones, Affine(ones.new_ones(2560, 320), ones.new_ones(2560)))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:

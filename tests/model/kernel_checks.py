@@ -6,6 +6,7 @@ import torch
 from magictime_core.model import torch_ops, triton_ops
 from magictime_core.model.card import Architecture
 from magictime_core.model.forward import Forward
+from magictime_core.model.kernels import hopper
 from magictime_core.model.motion import MotionNetwork
 from magictime_core.model.unet import UNet
 from magictime_core.model.weights import Affine, Norm
@@ -76,6 +77,12 @@ def test_geglu_and_residual(width):
     x = rand(3, 47, width, scale=2)
     assert_twins("geglu", x, affine(width, 8 * width))
     assert_twins("add_bias", x, rand(3, 47, width), rand(width))
+
+
+@pytest.mark.parametrize("width", [96, 320])
+def test_geglu_for_hopper(width):
+    x, layer = rand(3, 47, width, scale=2), affine(width, 8 * width)
+    assert_close(hopper.project(x, layer), torch_ops.geglu(x.double(), doubled(layer)))
 
 
 def test_group_norm_by_sums():
