@@ -16,7 +16,7 @@ from magictime_core.files import atomic, exclusive, write_text
 from magictime_core.generation import ModelChoice, load_generator
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
-from ..config import load_config, merged
+from ..config import Config, load_config, merged
 from ..recipe import train
 from .bundle import RECIPE, UNWATCHED
 from .footage import built_in_footage
@@ -28,13 +28,13 @@ TIME_LAPSE_COLUMNS = "change", "wobble", "right", "fit", "dusk", "amplitude", "c
 ORDINARY_COLUMNS = "any change", "wobble", "right", "fit", "amplitude"
 LABEL_WIDTH = 150
 
-# Every variant takes the same number of steps on clips, whichever adapters those steps train.
+# Variants with all three adapters take the same number of steps on clips, however they share them out.
 RATE = {"learning_rate": 4e-3, "warmup": 20, "decay": "linear"}
 ON_STILLS = {**RATE, "steps": 400, "batch": 32, "rank": 16}
 ON_CLIPS = {**RATE, "steps": 700, "batch": 4, "rank": 24, "ordinary_share": 0.2, "tagged": False, "untagged_share": 0}
 ON_TAGS = {**ON_CLIPS, "steps": 200, "rank": 16, "learning_rate": 2e-3, "tagged": True}
 CONTRAST = {"tagged": True, **{key: RECIPE["text"][key] for key in ("ordinary_share", "untagged_share")}}
-PAPER = {**UNWATCHED, "preset": "mini", "precision": "float32", "windows": 2, "joint": []}
+PAPER = {**UNWATCHED, "preset": "mini", "precision": "float32", "windows": 2}
 PAPER |= {"spatial": ON_STILLS, "temporal": ON_CLIPS, "text": ON_TAGS}
 AFTER_S = {"stages": ["temporal", "text"]}
 
@@ -68,16 +68,24 @@ class Study:
     clips: int = 32  # for each variant and kind of prompt
     length: float = 1.0  # of every stage, as a multiple of the schedule above
 
-    def trained(self, name: str) -> Path:
-        """The variant's folder. Whichever process first needs a stage trains it, and finished stages are kept."""
-        (parent, differences), folder = VARIANTS[name], self.out / name.replace(" ", "-")
+    def folder(self, name: str) -> Path:
+        return self.out / name.replace(" ", "-")
+
+    def config(self, name: str) -> Config:
+        parent, differences = VARIANTS[name]
         settings = merged(PAPER, differences)
         for kind in ADAPTER_KINDS:
             settings[kind] = {**settings[kind], "steps": max(1, round(settings[kind]["steps"] * self.length))}
-        settings |= {"model": self.model, "out": folder, "start_from": parent and str(self.trained(parent))}
-        with FileLock(folder.with_suffix(".lock")):
-            train(load_config(overrides=settings), built_in_footage())
-        return folder
+        places = {"model": self.model, "out": self.folder(name), "start_from": parent and str(self.folder(parent))}
+        return load_config(overrides=settings | places)
+
+    def trained(self, name: str) -> Path:
+        """The variant's folder. Whichever process first needs a stage trains it, and finished stages are kept."""
+        if parent := VARIANTS[name][0]:
+            self.trained(parent)
+        with FileLock(self.folder(name).with_suffix(".lock")):
+            train(self.config(name), built_in_footage())
+        return self.folder(name)
 
     def variant(self, name: str) -> tuple[list[Trial], list[Trial]]:
         """Its clips for time-lapse prompts, and for the same words without the tags."""

@@ -8,7 +8,7 @@ from magictime_core.model.layers import Layer
 from .optimise import Budget, optimise, random_rows, working_precision
 from .scenes import Scenes, drawn_in_batches, random_scenes
 
-MAX_PICTURES = 8000
+MAX_PICTURES = 32768
 LATENT_NOISE = 0.2  # the decoder learns to forgive this much, which also keeps the latents simple to denoise
 
 
@@ -38,7 +38,7 @@ def train_autoencoder(vae: Layer, budget: Budget, device: torch.device) -> None:
         scale = (mean.square() + (deviation - 1).square()).mean()
         return error.abs().mean() + 4 * error.square().mean() + edges + 0.02 * scale
 
-    optimise("VAE", (p for p in vae.parameters() if p.requires_grad), loss_of_batch, budget)
+    optimise("VAE", vae.parameters(), loss_of_batch, budget)
 
 
 @torch.no_grad()

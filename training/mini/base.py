@@ -41,19 +41,18 @@ CARD = ModelCard(
     ),
     Defaults(width=SIZE, height=SIZE, frames=FRAMES, steps=10, cfg=2.0, negative=""),
     objective="velocity",
-    noise_emphasis=3.0,
+    noise_emphasis=2.5,
 )
 # Small latents leave the noisiest steps no layout to read, so that the network learns to invent one.
 LATENT_DEVIATION = 0.5
 STILL_EMPHASIS, CLIP_EMPHASIS = 1.2, 2.0
-MAX_STILLS, MAX_CLIPS = 8000, 300
+MAX_STILLS, MAX_CLIPS = 100_000, 3000
 
 
 class Budgets(NamedTuple):
-    autoencoder: Budget = Budget(steps=800, batch=6, learning_rate=6e-3)
-    decoder: Budget = Budget(steps=1500, batch=6, learning_rate=3e-3)
-    stills: Budget = Budget(steps=2200, batch=32, learning_rate=4e-3)
-    motion: Budget = Budget(steps=400, batch=4, learning_rate=3e-3)
+    autoencoder: Budget = Budget(steps=8100, batch=32, learning_rate=2e-3)
+    stills: Budget = Budget(steps=4700, batch=256, learning_rate=1.5e-3)
+    motion: Budget = Budget(steps=1220, batch=16, learning_rate=1.5e-3)
 
 
 @dataclass(frozen=True)
@@ -144,9 +143,9 @@ def train_base(folder: Path, budgets: Budgets, device: torch.device) -> None:
         starting_as_identity(module)
 
     train_autoencoder(vae, budgets.autoencoder, device)
-    vae.requires_grad_(False).decoder.requires_grad_(True)  # sharper pictures from the same latents
-    train_autoencoder(vae, budgets.decoder, device)
-    sample = random_scenes(min(512, budgets.stills.steps * budgets.stills.batch), torch.Generator().manual_seed(4), 0.5)
+    sample = random_scenes(
+        min(2048, budgets.stills.steps * budgets.stills.batch), torch.Generator().manual_seed(4), 0.5
+    )
     standardise(vae, encoded(vae, sample, device), LATENT_DEVIATION / CARD.latent_scale)
 
     budget = budgets.stills

@@ -8,24 +8,25 @@ from typing import Any
 from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
 
 BASE_FILES = "model.json", "checkpoint.safetensors", "motion_module.safetensors"
+TIME_LAPSES = 1536
 UNWATCHED = {"held_out": 0, "evaluate_every": 0, "preview_every": 0, "tracker": "none"}
-# Over the trainer's `mini` preset. Adapter T and the text adapter learn together, with the latter's schedule.
+# Over the trainer's `mini` preset, which is sized for a CPU. The joint stage follows the schedule under `text`.
 RECIPE: dict[str, Any] = {
     **UNWATCHED,
     "preset": "mini",
-    "windows": 1,
-    "keyframes": 5,
+    "windows": 2,
+    "keyframes": 9,
     "joint": ["temporal", "text"],
-    "spatial": {"steps": 400, "batch": 32, "rank": 16, "learning_rate": 5e-3},
+    "spatial": {"steps": 1080, "batch": 128, "rank": 16, "learning_rate": 4e-3, "warmup": 30},
     "temporal": {"rank": 24},
     "text": {
-        "steps": 1600,
-        "batch": 4,
+        "steps": 1800,
+        "batch": 20,
         "rank": 16,
-        "learning_rate": 4e-3,
-        "warmup": 30,
+        "learning_rate": 2e-3,
+        "warmup": 50,
         "ordinary_share": 0.25,
-        "untagged_share": 0.1,
+        "untagged_share": 0.15,
     },
 }
 

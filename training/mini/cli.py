@@ -21,7 +21,7 @@ from ..config import load_config, merged
 from ..recipe import train as train_adapters
 from .ablations import Study
 from .base import Budgets, train_base
-from .bundle import RECIPE, bundle
+from .bundle import RECIPE, TIME_LAPSES, bundle
 from .footage import built_in_footage
 from .scores import summary, table, trials
 
@@ -59,7 +59,7 @@ def train(
             with atomic(base) as scratch:
                 train_base(scratch, budgets, choose_device())
         settings = merged(RECIPE, {"model": str(base), "out": adapters, "spatial": trial, "text": trial})
-        train_adapters(load_config(overrides=settings), built_in_footage())
+        train_adapters(load_config(overrides=settings), built_in_footage(TIME_LAPSES))
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
     results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')
@@ -100,7 +100,7 @@ def ablate(
     model: Model = "mini",
     clips: Clips = 32,
     length: Annotated[float, Option(min=0, help="Multiplies every stage's steps.")] = 1.0,
-    workers: Annotated[int, Option(min=1, help="Processes. A GPU has room for eight.")] = 1,
+    workers: Annotated[int, Option(min=1, help="Processes that train and score at once.")] = 1,
 ) -> None:
     """Train and score the paper's ablations on a model's base."""
     results.print(Study(out, model, clips, length).run(workers, start_worker))

@@ -1,9 +1,6 @@
 """The base's step loop. A model this small spends its time launching kernels, so on a GPU a step is one CUDA graph."""
 
-import itertools
 import logging
-import math
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -19,18 +16,16 @@ from .muon import Muon, is_matrix
 
 log = logging.getLogger(__name__)
 WARMUP = 20
+DECAY = 0.7  # the rate falls to zero over this share of the steps
 READ_EVERY = 20
 LOG_EVERY = 500
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Training ends after `steps` or `seconds`, whichever comes first, and its rate decays to match."""
-
     steps: int
     batch: int
     learning_rate: float
-    seconds: float = math.inf
 
 
 class CastWeights(Weights):
@@ -73,7 +68,7 @@ def optimise(
     name: str, parameters: Iterable[nn.Parameter], loss_of_batch: Callable[[], Tensor], budget: Budget
 ) -> None:
     """`loss_of_batch` draws its own batch, on the device and without waiting for it."""
-    start, parameters = time.perf_counter(), list(parameters)
+    parameters = list(parameters)
     rate = torch.zeros((), device=parameters[0].device)
     muon, others = Muon(filter(is_matrix, parameters)), [p for p in parameters if not is_matrix(p)]
     adam = torch.optim.Adam(others, rate, (0.9, 0.98), fused=True, capturable=rate.is_cuda)
@@ -88,14 +83,10 @@ def optimise(
         return loss.detach()
 
     step = captured(update) if rate.is_cuda else update
-    for done in itertools.count():
-        spent = max(done / budget.steps, (time.perf_counter() - start) / budget.seconds)
-        if spent >= 1:
-            log.info("%s: %d steps in %.0f s", name, done, time.perf_counter() - start)
-            return
-        rate.fill_(budget.learning_rate * min((done + 1) / WARMUP, 1, (1 - spent) / 0.7))
+    for done in range(budget.steps):
+        rate.fill_(budget.learning_rate * min((done + 1) / WARMUP, 1, (1 - done / budget.steps) / DECAY))
         loss = step()
         if done % READ_EVERY == 0 and not loss.isfinite():
             raise MagicTimeError(f"Training the {name} diverged at step {done}. Lower its learning rate.")
         if done % LOG_EVERY == 0:
-            log.info("%s %d  loss %.4f", name, done, loss.item())
+            log.info("%s %d/%d  loss %.4f", name, done, budget.steps, loss.item())
