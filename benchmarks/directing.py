@@ -124,7 +124,7 @@ def restyle(case: Case) -> Iterator[Result]:
     """The footage runs backwards, which the model would never do of its own accord."""
     footage = case.truth[::-1]
     yield "footage", footage, {**change(footage), "from footage": 0}
-    for strength in 0.3, 0.6, 0.8:
+    for strength in 0.2, 0.3, 0.4, 0.6:
         frames = case.clip(footage=footage, strength=strength)
         yield f"strength {strength}", frames, {**change(frames), "from footage": distance(frames, footage)}
 

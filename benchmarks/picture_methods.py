@@ -40,13 +40,13 @@ def from_the_picture(denoise: Denoiser, noise: Tensor, sigmas: Tensor, pins: Pin
     return sample(lambda x, sigma: replaced(denoise(x, sigma), pins), still + sigmas[0] * noise, sigmas)
 
 
-def fading_shift(denoise: Denoiser, noise: Tensor, sigmas: Tensor, pins: Pins) -> Tensor:
-    """A pinned frame's error is added to the whole of every other frame, less with each frame between them."""
+def gated_shift(denoise: Denoiser, noise: Tensor, sigmas: Tensor, pins: Pins) -> Tensor:
+    """A pinned frame's error is taken off the others in full, but only where the model expects no change."""
 
     def shifted(x: Tensor, sigma: float) -> Tensor:
-        clean, numbers = denoise(x, sigma), torch.arange(len(x)).to(x).view(-1, 1, 1, 1)
-        shifts = [(1 - (numbers - pin).abs() / (len(x) - 1)) * (latent - clean[pin]) for pin, latent in pins.items()]
-        return clean + sum(shifts)
+        clean = denoise(x, sigma)
+        alike = {pin: (-4 * (clean - clean[pin]).square().mean(1, keepdim=True)).exp() for pin in pins}
+        return clean + sum(alike[pin] * (latent - clean[pin]) for pin, latent in pins.items())
 
     return sample(shifted, replaced(torch.zeros_like(noise), pins) + sigmas[0] * noise, sigmas)
 
@@ -60,6 +60,6 @@ METHODS: dict[str, Method] = {
     "pinning": pinning,
     "pinning with resampling": resampling,
     "starting from the picture": from_the_picture,
-    "fading shift": fading_shift,
+    "gated shift": gated_shift,
     "ours": ours,
 }

@@ -12,8 +12,7 @@ from .sampling import Denoiser, Observer, sample, starting_point
 
 GuidedDenoiser = Callable[[Tensor, float, float], Tensor]  # a `Denoiser` that is also told the guidance scale
 
-RESTYLE_STRENGTH = 0.6
-LIKENESS = 0.5  # the distance between two frames' latents at which one says little about the other
+RESTYLE_STRENGTH = 0.4
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,13 @@ def pinned(denoise: Denoiser, pins: dict[int, Tensor]) -> Denoiser:
 def corrected(clean: Tensor, pins: dict[int, Tensor]) -> Tensor:
     """An estimate of the clip, with its pinned frames put right and the others moved along with them.
 
-    Where the model expects a frame to look like a pinned one, it is wrong about both in the same way. Where it
-    expects a change, the picture says nothing, and so the change survives.
+    The model is wrong about neighbouring frames in much the same way. The correction fades to nothing at the far
+    end, which is left to the model: so the change survives, and no error is handed on from chapter to chapter.
     """
-    result = clean.clone()
+    numbers, result = torch.arange(len(clean)).to(clean).view(-1, 1, 1, 1), clean
     for number, latent in pins.items():
-        distance = (clean - clean[number]).square().mean(1, keepdim=True)
-        share = (-distance / LIKENESS**2).exp()
-        if len(pins) == 2:
-            share *= torch.linspace(1, 0, len(clean)).to(clean).flip([0] if number else []).view(-1, 1, 1, 1)
-        result += share * (latent - clean[number])
+        nearness = 1 - (numbers - number).abs() / (len(clean) - 1)
+        result = result + nearness * (latent - clean[number])
     for number, latent in pins.items():
-        result[number] = latent
+        result[number] = latent  # exactly, whatever the rounding
     return result

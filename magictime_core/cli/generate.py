@@ -55,7 +55,7 @@ def generate(
     then: Annotated[list[str] | None, option("Directing", "The prompt of a further chapter. Repeatable.")] = None,
     restyle: Annotated[Path | None, option("Directing", "A real time-lapse to redraw.")] = None,
     restyle_strength: Annotated[
-        float | None, option("Directing", "Near 0 keeps it, 1 ignores it. Default: 0.6.")
+        float | None, option("Directing", "Near 0 keeps it, 1 ignores it. Default: 0.4.")
     ] = None,
     seconds: Annotated[float | None, option("Directing", "Interpolate the video to this length.")] = None,
     fps: Annotated[float | None, option("Directing", "Frames a second. Default: 8, or 24 with --seconds.")] = None,
