@@ -64,7 +64,8 @@ def text_and_point(stage: str) -> tuple[str, float | None]:
 def spread(given: Sequence[float | None]) -> list[float]:
     """Stages without a point share the time between their neighbours evenly."""
     known = {0: 0.0, len(given) - 1: 1.0} | {number: point for number, point in enumerate(given) if point is not None}
-    points = np.interp(range(len(given)), *zip(*sorted(known.items()))).tolist()
+    numbers, places = zip(*sorted(known.items()))
+    points = np.interp(range(len(given)), numbers, places).tolist()
     if any(later <= earlier for earlier, later in pairwise(points)):
         found = ", ".join(f"{100 * point:.4g}%" for point in points)
         raise MagicTimeError(f"Each stage must come later than the one before, but these are at {found}.")

@@ -20,6 +20,6 @@ def objective_of(model: ModelPatcher) -> Objective:
 
 
 def set_schedule(model: ModelPatcher, objective: Objective) -> None:
-    schedule = {"noise": PredictsNoise, "velocity": PredictsVelocity}[objective]()
+    schedule: ModelSamplingDiscrete = {"noise": PredictsNoise, "velocity": PredictsVelocity}[objective]()
     schedule.set_sigmas(all_sigmas(objective))
     model.add_object_patch("model_sampling", schedule)

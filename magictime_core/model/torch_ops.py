@@ -66,9 +66,8 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
     # With the pixels counted as further heads, attention reads the projections where they lie.
     q, k, v = rearrange(qkv, "(clip f) p (part h d) -> part clip f (p h d)", f=frames, part=3, h=heads)
     size = q.shape[-1] // (qkv.shape[1] * heads)
-    parts = [
-        attention(*part, part[0].shape[-1] // size) for part in zip(*(t.split(MAX_HEADS * size, -1) for t in (q, k, v)))
-    ]
+    pieces = zip(*(t.split(MAX_HEADS * size, -1) for t in (q, k, v)))
+    parts = [attention(q, k, v, q.shape[-1] // size) for q, k, v in pieces]
     return (parts[0] if len(parts) == 1 else torch.cat(parts, -1)).reshape(*qkv.shape[:2], -1)
 
 

@@ -31,8 +31,16 @@ LABEL_WIDTH = 150
 # Variants with all three adapters take the same number of steps on clips, however they share them out.
 RATE = {"learning_rate": 4e-3, "warmup": 20, "decay": "linear"}
 ON_STILLS = {**RATE, "steps": 400, "batch": 32, "rank": 16}
-ON_CLIPS = {**RATE, "steps": 700, "batch": 4, "rank": 24, "ordinary_share": 0.2, "tagged": False, "untagged_share": 0}
-ON_TAGS = {**ON_CLIPS, "steps": 200, "rank": 16, "learning_rate": 2e-3, "tagged": True}
+ON_CLIPS: dict[str, Any] = {
+    **RATE,
+    "steps": 700,
+    "batch": 4,
+    "rank": 24,
+    "ordinary_share": 0.2,
+    "tagged": False,
+    "untagged_share": 0,
+}
+ON_TAGS: dict[str, Any] = {**ON_CLIPS, "steps": 200, "rank": 16, "learning_rate": 2e-3, "tagged": True}
 CONTRAST = {"tagged": True, **{key: RECIPE["text"][key] for key in ("ordinary_share", "untagged_share")}}
 PAPER = {**UNWATCHED, "preset": "mini", "precision": "float32", "windows": 2}
 PAPER |= {"spatial": ON_STILLS, "temporal": ON_CLIPS, "text": ON_TAGS}

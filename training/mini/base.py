@@ -104,7 +104,7 @@ def denoising_loss(unet: UNet, motion: MotionNetwork | None, words: Words, pool:
     rows = random_rows(pool.latents, batch)
     clean, (forward, dtype) = pool.latents[rows], working_precision(rows.device)
     pairs = words(words.roughened(pool.tokens[rows]).flatten(0, 1)).unflatten(0, (batch, 2))
-    text = torch.lerp(*pairs.unbind(1), pool.blend[rows].view(-1, 1, 1))
+    text = torch.lerp(pairs[:, 0], pairs[:, 1], pool.blend[rows].view(-1, 1, 1))
     level = 1 - torch.rand(batch, device=rows.device) ** (CLIP_EMPHASIS if motion else STILL_EMPHASIS)
     steps = (level * schedule.TRAINING_STEPS).long().clamp(max=schedule.TRAINING_STEPS - 1)
     noisy, target = schedule.noised(clean, torch.randn_like(clean), steps, CARD.objective)

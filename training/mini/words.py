@@ -35,9 +35,10 @@ class Words(nn.Module):
 
     def __init__(self, sizes: Architecture, known: Tensor) -> None:
         super().__init__()
-        self.clip: Layer = text.text_encoder(sizes)
-        del self.clip.embeddings.token_embedding
-        nn.init.normal_(self.clip.embeddings.position_embedding.weight, std=0.1)
+        clip: Layer = text.text_encoder(sizes)
+        del clip.embeddings.token_embedding
+        nn.init.normal_(clip.embeddings.position_embedding.weight, std=0.1)
+        self.clip = clip
         self.learnt = nn.Parameter(1.5 * torch.randn(len(known), RANK))
         self.right = nn.Parameter(torch.randn(RANK, sizes.text_width) / RANK)
         self.register_buffer("codes", (0.4 * torch.randn(text.END + 1, RANK)).index_fill(0, known, 0))
