@@ -1,0 +1,64 @@
+"""What the bundled weights can do. `python -m training.mini score` measures the same on many more seeds."""
+
+import pytest
+import torch
+
+from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.weights.models import MINI
+from training.mini.captions import STAGES
+from training.mini.judge import judge
+from training.mini.scores import summary, trials
+
+pytestmark = pytest.mark.slow
+SEEDS = range(500, 504)
+
+
+@pytest.fixture(scope="module")
+def mini():
+    return load_generator(ModelChoice("mini"))
+
+
+@pytest.fixture(scope="module")
+def without_t():
+    return load_generator(ModelChoice("mini", strengths={"temporal": 0}))
+
+
+def test_it_is_small():
+    assert sum(path.stat().st_size for path in MINI.iterdir()) <= 16e6
+
+
+def test_each_subject_changes_the_right_way(mini):
+    for trial in trials(mini, SEEDS, "auto"):
+        assert (trial.verdict.subject, trial.verdict.colour) == (trial.subject, trial.colour)
+        assert trial.verdict.change >= 0.7
+        assert trial.verdict.dusk and trial.verdict.fit > 0.9
+
+
+def test_nothing_changes_without_adapter_t(without_t):
+    assert summary(trials(without_t, SEEDS, "auto", steps=5))["any change"].value < 0.15
+
+
+def test_most_of_the_change_needs_the_tags(mini):
+    assert summary(trials(mini, SEEDS, "off"))["any change"].value < 0.5
+
+
+def test_the_look_comes_from_the_adapters():
+    base = load_generator(ModelChoice("mini", strengths={"spatial": 0, "temporal": 0, "text": 0}))
+    assert not trials(base, SEEDS[:1], "off")[0].verdict.dusk
+
+
+@pytest.mark.parametrize("stage", range(3))
+def test_it_knows_the_stages(mini, stage):
+    request = mini.request(f"a blue flower blooms, {STAGES['flower'][stage]}", seed=stage, tags="off", steps=5)
+    assert judge(mini.generate(request)).progress == pytest.approx([stage / 2] * 16, abs=0.16)
+
+
+def test_unknown_words_do_no_harm(mini):
+    prompt = "stunning footage: a pink plant grows" + ", shot on film by my aunt during her holidays in Portugal" * 3
+    verdict = judge(mini.generate(mini.request(prompt, negative="worst quality, low quality, letterboxed")))
+    assert (verdict.subject, verdict.colour) == ("plant", "pink") and verdict.change >= 0.7
+
+
+def test_unknown_words_have_distinct_embeddings(mini):
+    states = mini.backbone.encode_text(["bread", "candle", "glacier", "rusts", "burns", "ripens"])[:, 1]
+    assert torch.pdist(states).min() > 0.05 * states.norm(dim=1).mean()
