@@ -113,7 +113,7 @@ def test_a_clip_starts_and_ends_on_photos_as_a_viewer_shows_them(mini, flower, t
 def test_stages_that_all_say_the_same_give_the_plain_clip(mini):
     staged = "a flower: red -> red @20% -> red"
     assert gap(clip_of(mini, staged), clip_of(mini, "a flower, red")) <= 1
-    assert gap(clip_of(mini, "a red flower -> a blue tower"), clip_of(mini, "a blue tower -> a red flower")) > 0
+    assert gap(clip_of(mini, "a red flower -> a blue tower"), clip_of(mini, "a blue tower -> a red flower")) > 10
     assert not mini.request(staged, official=True).stages
 
 
@@ -156,14 +156,14 @@ def test_each_chapter_starts_on_the_last_frame_and_frees_those_before(mini, monk
     assert all(gap(before[1], after[0]) <= 1 for before, after in pairwise(ends))
 
 
-def test_restyling_strays_further_with_strength(mini, flower, tmp_path):
-    write_video(tmp_path / "real", flower, 8)
-    errors = []
+def test_restyling_strays_further_with_strength(tmp_path):
+    footage, errors = example("flower", "red"), []
+    write_video(tmp_path / "real", footage, 8)
     for strength in 0.1, 0.9:
-        options = ["--steps", 10, "--restyle", tmp_path / "real", "--restyle-strength", strength]
-        generate("a blue tower is built", *QUICK, *options, "--out", tmp_path / "out", "--overwrite")
-        errors.append(np.abs(frames_at(tmp_path / "out") - round_trip(mini, flower[::5])).mean())
-    assert errors[0] < errors[1] / 2
+        options = ["--model", "mini", "--frames", 4, "--restyle", tmp_path / "real", "--restyle-strength", strength]
+        generate("a blue tower is built", *options, "--out", tmp_path / "out", "--overwrite")
+        errors.append(np.abs(frames_at(tmp_path / "out").astype(int) - footage[::5]).mean())
+    assert errors[0] < min(4, errors[1] / 2)
 
 
 @pytest.mark.parametrize(
