@@ -143,7 +143,8 @@ def _write_gif(path: Path, frames: Iterable[np.ndarray], fps: float, record: str
     with path.open("wb") as file:
         for number, frame in enumerate(frames):
             image = Image.fromarray(frame)
-            image = image.quantize(palette=image.quantize())  # Pillow dithers only to a given palette
+            palette = image.quantize(method=Image.Quantize.FASTOCTREE)  # median cut loses a small subject's colour
+            image = image.quantize(palette=palette)  # Pillow dithers only to a given palette
             if number == 0:
                 file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0, "comment": record})[0])
             hundredths = round(100 * (number + 1) / fps) - round(100 * number / fps)  # rounding never accumulates
