@@ -19,6 +19,7 @@ from .measure import Row, Timing, time_calls
 
 GPU = torch.cuda.is_available()
 PROMPT = "a red flower blooms"
+RUNS = 3
 SEEDS = itertools.count()  # ComfyUI would answer a repeated workflow from its cache
 
 
@@ -74,7 +75,7 @@ def time_command(job: Job) -> Timing:
         choice = ModelChoice("sd15", None, files["checkpoint"], files["motion_module"], adapters=adapters)
     generator = load_generator(choice)
     request = generator.request(PROMPT, steps=job.steps, cfg=job.cfg, width=job.side, height=job.side)
-    return time_calls(lambda: generator.generate(request), runs=2 if GPU else 1)
+    return time_calls(lambda: generator.generate(request), RUNS)
 
 
 def offer_synthetic_release(models: Path) -> None:
@@ -89,7 +90,7 @@ def rows(quick: bool) -> Iterator[Row]:
     if not (NEWEST / "main.py").is_file():
         yield Row("the nodes", "node", note="needs a ComfyUI: run `make test`, or set COMFYUI_PATH")
         return
-    full_size = Job("release", 512, 25) if GPU else Job("release", 64, 2)
+    full_size = Job("release", 512, 25) if GPU else Job("release", 64, 1)
     jobs = [Job("mini", 96, 10, cfg=2), *([] if quick else [full_size])]
     with tempfile.TemporaryDirectory() as folder, serve(NEWEST, Path(folder), [] if GPU else FLOAT32) as server:
         seconds = float(re.findall(rf"([\d.]+) seconds: .*{PACK}", server.log)[0])
@@ -97,9 +98,9 @@ def rows(quick: bool) -> Iterator[Row]:
         if not quick:
             offer_synthetic_release(server.models)
         for job in jobs:
-            node = time_node(server, [job] * (3 if GPU else 2))
+            node = time_node(server, [job] * (RUNS + 1))
             yield Row(str(job), "node", node, "the command", time_command(job))
-            hosted = time_node(server, [replace(job, hosted=True, steps=1), replace(job, hosted=True)])
+            hosted = time_node(server, [replace(job, hosted=True)] * (RUNS + 1))
             yield Row(str(job), "node", node, "ComfyUI's forward pass", hosted)
         step = replace(jobs[-1], steps=1)
         unchanged = time_node(server, [step] * 2)
