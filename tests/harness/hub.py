@@ -1,6 +1,10 @@
 """A stand-in for the Hugging Face hub on loopback, which can misbehave as the real one and its network do."""
 
 import hashlib
+from contextlib import contextmanager
+
+import pytest
+from huggingface_hub import constants, file_download, hf_hub_url
 
 from tests.harness.loopback import Loopback, QuietHandler
 
@@ -17,6 +21,23 @@ class Hub(Loopback):
 
     def publish(self, repo, name, content):
         self.files[f"/{repo}/resolve/main/{name}"] = content
+
+
+@contextmanager
+def only_hub(caches):
+    """A stand-in, with empty caches in this folder, as the only hub that this process and its commands can reach."""
+    with Hub() as hub, pytest.MonkeyPatch.context() as patch:
+        folders = {"HF_HUB_CACHE": str(caches / "hub"), "HF_ASSETS_CACHE": str(caches / "assets")}
+        for name, value in (folders | {"ENDPOINT": hub.url, "HF_HUB_OFFLINE": False}).items():
+            patch.setattr(constants, name, value)
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in constants, file_download:  # older versions keep a copy of their own
+            patch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        for name, value in (folders | {"HF_ENDPOINT": hub.url, "HF_TOKEN": "made-up", "HF_HUB_OFFLINE": "0"}).items():
+            patch.setenv(name, value)
+        patch.delenv("MAGICTIME_MODELS", raising=False)
+        assert hf_hub_url("a/b", "c").startswith(hub.url), "This huggingface_hub would go past the stand-in."
+        yield hub
 
 
 class Handler(QuietHandler):

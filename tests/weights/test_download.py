@@ -6,14 +6,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights import release
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.hub import CHUNK_BYTES, HubUnavailable, download
 from magictime_core.weights.models import locate
-from tests.harness.hub import Hub
+from tests.harness.hub import Hub, only_hub
 from tests.weights import samples
 from tests.weights.samples import save
 
@@ -22,18 +21,9 @@ CONTENT = random.Random(0).randbytes(3 * CHUNK_BYTES + 5)
 
 
 @pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    """The only hub, and the only caches, that these tests and their commands can reach."""
-    with Hub() as hub:
+def hub(tmp_path):
+    with only_hub(tmp_path) as hub:
         hub.publish(FILE.repo, FILE.path, CONTENT)
-        caches = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_ASSETS_CACHE": str(tmp_path / "assets")}
-        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        settings = {"ENDPOINT": hub.url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_OFFLINE": False}
-        for name, value in (caches | settings).items():
-            monkeypatch.setattr(constants, name, value)
-        for name, value in (caches | {"HF_ENDPOINT": hub.url, "HF_TOKEN": "made-up", "HF_HUB_OFFLINE": "0"}).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.delenv("MAGICTIME_MODELS", raising=False)
         yield hub
 
 
