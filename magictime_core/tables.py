@@ -11,6 +11,7 @@ from .errors import MagicTimeError
 from .files import read_text, write_text
 
 MAX_ROWS_ABOVE_HEADER = 100
+SPREADSHEET_SUFFIXES = ".xlsx", ".xls", ".ods", ".numbers"
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 # Text that already has quote marks in front of the sign gets one more, so that reading undoes writing exactly.
@@ -46,7 +47,7 @@ class Row(dict[str, str]):
 
 def column_name(heading: str) -> str:
     """`Negative Prompt` and `negative-prompt` are both `negative_prompt`."""
-    return re.sub(r"[\s_-]+", "_", heading.strip().lower())
+    return re.sub(r"[\s_-]+", "_", heading.removeprefix("\ufeff").strip().lower())
 
 
 def read_table(path: Path, *required: Names) -> list[Row]:
@@ -54,6 +55,8 @@ def read_table(path: Path, *required: Names) -> list[Row]:
 
     Cells are stripped. Empty rows, `#` comments and repeats of the header are left out.
     """
+    if path.suffix.lower() in SPREADSHEET_SUFFIXES:
+        raise MagicTimeError(f"{path} is a spreadsheet's own file. Save or export it as CSV UTF-8, and name that.")
     text = read_text(path)
     separator, header_line, header = _find_header(path, text, required)
     rows = []
@@ -69,14 +72,19 @@ def read_table(path: Path, *required: Names) -> list[Row]:
     return rows
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Write the named columns atomically. None, or a missing key, is an empty cell."""
+def write_table(
+    path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], for_editing: bool = False
+) -> None:
+    """Write the named columns atomically. None, or a missing key, is an empty cell.
+
+    Without a byte-order mark, Excel takes a table for the local code page: both what it reads, and what is typed in.
+    """
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(map(_guard, columns))
     writer.writerows([_guard(row.get(column)) for column in columns] for row in rows)
     text = buffer.getvalue()
-    write_text(path, text if text.isascii() else "\ufeff" + text)  # without the mark, Excel garbles accents
+    write_text(path, "\ufeff" + text if for_editing or not text.isascii() else text)
 
 
 def _find_header(path: Path, text: str, required: Sequence[Names]) -> tuple[str, int, list[str]]:

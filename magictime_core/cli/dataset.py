@@ -30,7 +30,7 @@ def option(help: str, panel: str, **limits: Any) -> Any:
 def build(
     source: Annotated[Path, Argument(help="A folder of videos and photo sequences, or one video.")],
     out: Annotated[Path, Option(help="The dataset's folder. Building again brings it up to date.")],
-    metadata: Annotated[Path | None, option("A table of titles, hashtags and views.", CURATE)] = None,
+    metadata: Annotated[Path | None, option("A table of captions, or of titles, hashtags and views.", CURATE)] = None,
     curate: Annotated[bool, option("Apply the paper's filters to published videos.", CURATE)] = True,
     min_title: Annotated[int, option("Fewest characters in a title.", CURATE, min=0)] = 10,
     min_views: Annotated[int, option("Fewest views.", CURATE, min=0)] = 100,
@@ -38,7 +38,9 @@ def build(
     irrelevant: Annotated[str, option("Hashtags that reject a video.", CURATE)] = "youtube,video,shorts",
     cascade: Annotated[Literal["default", "paper"], option("How cuts are found.", SPLIT)] = "default",
     min_frames: Annotated[int, option("Fewest frames in a shot.", SPLIT, min=2)] = 16,
-    captions: Annotated[Literal["model", "titles"], option("`titles` needs no model.", CAPTION)] = "model",
+    captions: Annotated[
+        Literal["model", "titles"], option("`titles` needs no model, and lets you type your own.", CAPTION)
+    ] = "model",
     model: Annotated[str, option("The server's model, or a local one. Qwen3-VL-4B if unset.", CAPTION)] = "",
     server: Annotated[str, option("An OpenAI-compatible address. Its key is OPENAI_API_KEY.", CAPTION)] = "",
     prompts: Annotated[Path | None, option("Your own file of prompts, or `plain` for a small model.", CAPTION)] = None,
@@ -50,7 +52,7 @@ def build(
     export: Annotated[bool, Option("--export", help="Also write each clip as video/ID.mp4 with ID.txt.")] = False,
     export_size: Annotated[int, Option(min=16, help="The longest side of exported clips.")] = 1280,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Retry bad answers and unreadable files.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count clips and requests; write and send nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only split, and count the requests to come.")] = False,
     workers: Workers = None,
     json: Json = False,
 ) -> None:
@@ -85,8 +87,8 @@ def build(
         return
     results.print(f"Videos: {summary.videos:,}\nClips: {summary.clips:,}\nRejected: {_reasons(summary) or 'none'}")
     if summary.uncaptioned:
-        fix = "Write them under `name` in clips.csv, or train with --caption."
-        results.print(f"Without a caption, as a camera's file name says nothing: {summary.uncaptioned:,}. {fix}")
+        results.print(f"Without a caption, as a camera's file name says nothing: {summary.uncaptioned:,}")
+        results.print(f"Type captions under `name` in {out / 'clips.csv'}, or train with --caption.")
     if dry_run:
         results.print(f"A build would send {summary.requests:,} requests with {summary.images:,} images.")
     else:

@@ -47,20 +47,18 @@ class Summary:
 
 
 def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
-    """Build the dataset in `out`, or bring it up to date. A dry run writes nothing and sends nothing."""
+    """Build the dataset in `out`, or bring it up to date. A dry run only splits, and keeps that for the build."""
     source, out = source.resolve(), out.resolve()
     _check_target(source, out)
     root, videos = find_videos(source, out)
     writes = team.rank == 0 and not options.dry_run
-    with exclusive(out) if writes else nullcontext():
+    with exclusive(out) if team.rank == 0 else nullcontext():
         if writes:
             _write_info(out, root, source, next(iter(videos)))
-            for unfinished in (out / EXPORT_FOLDER).glob(
-                ".partial-*"
-            ):  # a killed build's; other trainers would read them
+            # A killed build's. Other trainers would take them for clips.
+            for unfinished in [*out.glob(".partial-*"), *(out / EXPORT_FOLDER).glob(".partial-*")]:
                 unfinished.unlink()
-        ledger = _read_ledger(out, team)
-        store = Store(out, read_only=options.dry_run)
+        ledger, store = _read_ledger(out, team), Store(out)
         candidates = survey(root, videos, options.rules, ledger, store, team)
         answers, costs = _caption(candidates, ledger, options, store, team)
         made = [_row(each, answers.get(each.id), options, ledger) for each in candidates]

@@ -123,6 +123,7 @@ class LocalCaptioner:
     def __init__(self, model: str = LOCAL_MODEL, max_tokens: int = MAX_TOKENS, device: str | None = None) -> None:
         self.model, self.max_tokens, self.device = model, max_tokens, device
         self._loaded: tuple[Any, Any] | None = None
+        self._failure: MagicTimeError | None = None  # so that threads in waiting do not each try to load it
         self._lock = threading.Lock()
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
@@ -131,6 +132,8 @@ class LocalCaptioner:
         content = [{"type": "image", "image": Image.fromarray(image)} for image in images]
         chat = [{"role": "user", "content": [*content, {"type": "text", "text": prompt}]}]
         with self._lock:
+            if self._failure:
+                raise self._failure
             try:
                 processor, network = self._loaded = self._loaded or self._load()
                 inputs = processor.apply_chat_template(
@@ -163,7 +166,8 @@ class LocalCaptioner:
         except (OSError, ValueError, ImportError) as error:
             cause = " ".join(str(error).split())[:300]
             fix = "Name another model or a server; `dataset build --captions titles` needs neither."
-            raise MagicTimeError(f"Cannot load the caption model {self.model}. {fix} The cause: {cause}") from error
+            self._failure = MagicTimeError(f"Cannot load the caption model {self.model}. {fix} The cause: {cause}")
+            raise self._failure from error
         if hasattr(processor.image_processor, "do_image_splitting"):
             processor.image_processor.do_image_splitting = False  # keyframes are small: tiles only multiply the work
         return processor, network.to(device)

@@ -1,17 +1,16 @@
 """What is known about a video besides its pictures, and the paper's filters on that (section 3.2)."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import MagicTimeError
 from ..files import read_json
-from ..tables import Row, read_table
-from .manifest import FILE_COLUMNS, ID_COLUMNS, Kind, beside, kind_by_folder, own_caption, read_kind
+from ..tables import Row
+from .companions import DOWNLOAD_ID, beside, caption_in, first_file, own_caption
+from .manifest import Kind, kind_by_folder, read_kind
 
 HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b)([^\s#.,;:!?()]+)")  # not "part #2", nor the end of a link
-DOWNLOAD_ID = re.compile(r"\s*\[([\w-]+)\]$")  # yt-dlp names its files "TITLE [ID]"
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What cameras, phones and messengers put beside a number or a date.
 CAMERA_WORDS = re.compile(
@@ -22,8 +21,6 @@ HASHTAG_COLUMNS = ("hashtags", "tags")
 VIEW_COLUMNS = ("views", "view_count")
 MAX_INFO_BYTES = 64 << 20
 MAX_TITLE = 500
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,29 +57,12 @@ class Filters:
         return ""
 
 
-def read_metadata_table(table: Path, names: list[str]) -> dict[str, Metadata]:
-    """Metadata by relative file name. A row may name its video by path, file name, stem or download id."""
-    rows: dict[str, Row] = {}
-    for row in read_table(table, FILE_COLUMNS + ID_COLUMNS):
-        key = row.first(*FILE_COLUMNS, *ID_COLUMNS).replace("\\", "/").removeprefix("./")
-        if key and rows.setdefault(key, row) != row:
-            raise MagicTimeError(f"{row.where}: {key!r} is listed twice, with different details.")
-    keys = {name: known[0] for name in names if (known := [each for each in _spellings(name) if each in rows])}
-    if not keys:
-        raise MagicTimeError(f"No row of {table} names one of the videos, such as {names[0]!r}.")
-    folders: dict[str, Path] = {}
-    for name, key in keys.items():  # cameras number each card's files afresh
-        if folders.setdefault(key, Path(name).parent) != Path(name).parent:
-            raise MagicTimeError(f"{rows[key].where}: {key!r} is in several folders. Give its path, such as {name!r}.")
-    if unused := sorted(set(rows) - set(keys.values())):
-        log.warning("%d rows of %s name no video, such as %r.", len(unused), table, unused[0])
-    return {name: _from_row(rows[key]) for name, key in keys.items()}
-
-
 def describe(path: Path, name: str, listed: Metadata | None) -> Metadata:
-    """A row of the user's table comes before yt-dlp's file."""
-    info = beside(path, ".info.json")
-    video = listed or (_from_info(info) if info.is_file() else Metadata())
+    """What the user's table says comes before yt-dlp's file."""
+    info = first_file([beside(path, ".info.json")])
+    video = _from_info(info) if info else Metadata()
+    if listed:
+        video = replace(video, **{key: value for key, value in vars(listed).items() if value not in ("", None)})
     return replace(video, caption=video.caption or own_caption(path), kind=video.kind or kind_by_folder(name))
 
 
@@ -108,18 +88,12 @@ def _is_camera_name(stem: str) -> bool:
     return any(map(str.isdecimal, stem)) and all(map(CAMERA_WORDS.fullmatch, words))
 
 
-def _spellings(name: str) -> list[str]:
-    path = Path(name)
-    return [name, name.removesuffix(path.suffix), path.name, path.stem, *DOWNLOAD_ID.findall(path.stem)]
-
-
-def _from_row(row: Row) -> Metadata:
+def metadata_in(row: Row) -> Metadata:
     title = row["title"][:MAX_TITLE]
     tags = _distinct([*split_hashtags(row.first(*HASHTAG_COLUMNS)), *HASHTAG.findall(title)])
     listed = any(column in row for column in HASHTAG_COLUMNS)
-    caption = " ".join(row.first("caption", "prompt", "name").split())
     views = row.integer(*VIEW_COLUMNS)
-    return Metadata(title, tags if tags or listed else None, views, caption, read_kind(row), row["category"])
+    return Metadata(title, tags if tags or listed else None, views, caption_in(row), read_kind(row), row["category"])
 
 
 def _from_info(path: Path) -> Metadata:

@@ -8,16 +8,17 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import MagicTimeError
-from ..files import write_text
+from ..files import read_text, write_text
 from ..tables import Row, read_table, write_table
-from .manifest import EXPORT_FOLDER, FORMAT_VERSION, TABLE, kind_by_flag, own_caption, read_crop, read_kind
+from .companions import CAPTION_COLUMNS, caption_in, own_caption
+from .manifest import EXPORT_FOLDER, FORMAT_VERSION, TABLE, kind_by_flag, read_crop, read_kind
 from .store import WORK_FOLDER
 
 REJECTED_TABLE = "rejected.csv"
 REJECTED_FOLDER = "rejected"
 # Ours comes first, because a byte-order mark would spoil the first name for other trainers.
-COLUMNS = ["magictime_format", "videoid", "name", "is_transmit", "kind", "category", "title"]
-COLUMNS += ["file", "start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
+COLUMNS = ["magictime_format", "videoid", "file", "name", "kind", "is_transmit", "category", "title"]
+COLUMNS += ["start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
 REJECTED_COLUMNS = ("magictime_format", "videoid", "keep", "reason", *COLUMNS[2:])
 DERIVED = ("magictime_format", "videoid", "is_transmit", "reason", "captioned_by", "reasoning")
 ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys(("no", "n", "0", "false"), "no")
@@ -38,7 +39,7 @@ class Ledger(BaseModel):
     def read(cls, dataset: Path) -> "Ledger":
         path = _ledger_path(dataset)
         try:
-            ledger = cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+            ledger = cls.model_validate_json(read_text(path)) if path.exists() else cls()
         except ValidationError as error:
             raise MagicTimeError(f"{path} is damaged. Delete it; the tables then count as your own edits.") from error
         ledger._notice_edits(dataset)
@@ -60,8 +61,8 @@ class Ledger(BaseModel):
         write_text(_ledger_path(dataset), self.model_dump_json())
         theirs = list(dict.fromkeys(column for row in rows for column in row if column not in REJECTED_COLUMNS))
         kept, rejected = [row for row in rows if not row.get("reason")], [row for row in rows if row.get("reason")]
-        write_table(dataset / TABLE, [*COLUMNS, *theirs], map(_complete, kept))
-        write_table(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], map(_complete, rejected))
+        write_table(dataset / TABLE, [*COLUMNS, *theirs], map(_complete, kept), for_editing=True)
+        write_table(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], map(_complete, rejected), for_editing=True)
         self._update_exports(dataset, {row["videoid"]: row["name"] for row in kept})
         del self.written[:-1]
         write_text(_ledger_path(dataset), self.model_dump_json())
@@ -70,7 +71,7 @@ class Ledger(BaseModel):
         seen = set()
         for table in filter(Path.is_file, (dataset / REJECTED_TABLE, dataset / TABLE)):
             listed = set()
-            for row in read_table(table, "videoid", "name"):
+            for row in read_table(table, "videoid", CAPTION_COLUMNS):
                 if (name := row["videoid"]) in listed or not re.fullmatch(r"\w[\w-]{0,199}", name):
                     raise MagicTimeError(f"{row.where} needs a videoid of its own, made of letters, digits, - and _.")
                 listed.add(name)
@@ -129,9 +130,11 @@ def _canonical(row: Row) -> Cells:
         raise MagicTimeError(f"{row.where}: keep must be yes, no or empty, not {keep[:40]!r}.")
     frames = {column: row.integer(column) for column in ("start_frame", "stop_frame")}
     cells = {column: "" if number is None else str(number) for column, number in frames.items()}
-    cells |= {"keep": ANSWERS.get(keep, ""), "kind": read_kind(row) or "", "name": " ".join(row["name"].split())}
+    cells |= {"keep": ANSWERS.get(keep, ""), "kind": read_kind(row) or "", "name": caption_in(row)}
     cells["crop"] = " ".join(map(str, read_crop(row) or ()))
-    return {column: cells.get(column, value) for column, value in row.items()}
+    # A caption typed in a column of another name, which the trainer reads too, moves to ours.
+    columns = dict.fromkeys("name" if column in CAPTION_COLUMNS else column for column in row)
+    return {column: cells.get(column, row[column]) for column in columns}
 
 
 def _editable(row: Cells) -> Cells:

@@ -3,14 +3,16 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from ..errors import MagicTimeError
-from ..files import check_version, read_json, read_text
-from ..tables import Row, read_table
+from ..files import check_version, read_json
+from ..tables import SPREADSHEET_SUFFIXES, Row, read_table
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip, find_clips
+from .companions import FILE_COLUMNS, ID_COLUMNS, caption_in, first_file, folder_tables, own_caption, rows_by_video
 
 Kind = Literal["timelapse", "ordinary"]
 
@@ -19,11 +21,8 @@ TABLE = "clips.csv"
 INFO = "dataset.json"
 EXPORT_FOLDER = "video"
 CHRONOMAGIC_TABLE = "caption/ChronoMagic_train.csv"
-ID_COLUMNS = ("videoid", "video_id", "id")
-FILE_COLUMNS = ("file", "file_name", "filename", "video", "path")
-CAPTION_COLUMNS = ("caption", "prompt", "text", "name", "description")
 KINDS: dict[str, Kind] = {"timelapse": "timelapse", "metamorphic": "timelapse", "ordinary": "ordinary"}
-MAX_CAPTION_BYTES = 1 << 16
+MAX_INFO_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Manifest:
     clips: list[CaptionedClip] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why, by id
     rows: dict[str, Row] = field(default_factory=dict)  # the table's other cells, by id
+    table: Path | None = None
 
 
 def read_manifest(path: Path, caption: str | None = None) -> Manifest:
@@ -49,25 +49,32 @@ def read_manifest(path: Path, caption: str | None = None) -> Manifest:
         cause = next(iter(manifest.skipped.values()), "It holds no videos and no folders of numbered photos.")
         raise MagicTimeError(f"There are no clips in {path}. {cause}")
     if missing := [each.id for each in manifest.clips if not each.caption]:
-        names = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-        fix = "Fill in the empty cells" if manifest.rows else "Put a .txt file of the same name beside each clip"
+        names = ", ".join(manifest.rows[name]["file"] or name if manifest.table else name for name in missing[:5])
+        names += f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+        fix = "Put a .txt file beside each clip, or a captions.csv with the columns `file` and `caption` in the folder"
+        if manifest.table:
+            column = "name" if "name" in manifest.rows[missing[0]] else "caption"
+            fix = f"Type them under `{column}` in {manifest.table} and save it as CSV"
         raise MagicTimeError(f"{path}: no caption for {names}. {fix}, or give one for all with --caption.")
     return manifest
 
 
 def list_clips(path: Path, fallback: str = "") -> Manifest:
     """The manifest as it stands, which may be empty or lack captions."""
-    tables = [path] if path.suffix.lower() in (".csv", ".tsv") else [path / TABLE, path / CHRONOMAGIC_TABLE]
-    table = next(filter(Path.is_file, tables), None)
+    is_table = path.suffix.lower() in (".csv", ".tsv", *SPREADSHEET_SUFFIXES)
+    table = first_file([path] if is_table else [path / TABLE, path / CHRONOMAGIC_TABLE])
     return _from_table(table, fallback) if table else _from_folder(path, fallback)
 
 
 def read_info(dataset: Path) -> dict[str, Any]:
     """What a build recorded about its dataset, or nothing for any other folder."""
-    info = read_json(dataset / INFO) if (dataset / INFO).is_file() else None
-    if not isinstance(info, dict) or "magictime_format" not in info:
-        return {}  # other trainers use this file name too
-    check_version(dataset / INFO, info["magictime_format"], FORMAT_VERSION)
+    path = dataset / INFO
+    # Other trainers use this file name too, for JSON lines and tables of any size.
+    if not path.is_file() or path.stat().st_size > MAX_INFO_BYTES or b"magictime_format" not in path.read_bytes():
+        return {}
+    if not isinstance(info := read_json(path), dict) or "magictime_format" not in info:
+        return {}
+    check_version(path, info["magictime_format"], FORMAT_VERSION)
     return info
 
 
@@ -89,22 +96,9 @@ def clip_in(row: Row, sources: Path) -> Clip | None:
     return _range_of(found, row) if path.parts and os.path.exists(found) else None  # noqa: PTH110 (never raises)
 
 
-def beside(clip: Path, suffix: str) -> Path:
-    """Where a clip's companion file would be. A folder's name has no suffix to replace."""
-    clip = clip.absolute()
-    return clip.with_name((clip.name if clip.is_dir() else clip.stem) + suffix)
-
-
-def own_caption(clip: Path) -> str:
-    """The text of the clip's caption file, or nothing if it has none."""
-    files = [beside(clip, ".txt"), beside(clip, ".TXT"), Path(f"{clip}.txt"), clip / "caption.txt"]
-    file = next(filter(Path.is_file, files), None)
-    return " ".join(read_text(file, MAX_CAPTION_BYTES).split()) if file else ""
-
-
 def kind_by_folder(name: str) -> Kind | None:
     """Clips are ordinary if they lie under a folder called `ordinary`."""
-    return "ordinary" if "ordinary" in name.lower().split("/")[:-1] else None
+    return "ordinary" if "ordinary" in PureWindowsPath(name.lower()).parts[:-1] else None
 
 
 def relative_name(clip: Path, source: Path) -> str:
@@ -137,36 +131,39 @@ def kind_by_flag(row: Row) -> Kind | None:
     return flags[spelling]
 
 
+def _is_labelled(rows: Iterable[Row]) -> bool:
+    """The authors' script writes 1 under `is_transmit` in every row, which therefore says nothing."""
+    return any("kind" in row or kind_by_flag(row) == "timelapse" for row in rows)
+
+
+def _described(name: str, clip: Clip, row: Row, labelled: bool, fallback: str) -> CaptionedClip:
+    kind = read_kind(row) or (kind_by_flag(row) if labelled else None) or kind_by_folder(name)
+    return CaptionedClip(name, clip, caption_in(row) or own_caption(clip.path) or fallback, row["title"], kind)
+
+
 def _from_folder(source: Path, fallback: str) -> Manifest:
     named = {relative_name(clip.path, source): clip for clip in find_clips(source)}
-    return Manifest(
-        [
-            CaptionedClip(name, clip, own_caption(clip.path) or fallback, kind=kind_by_folder(name))
-            for name, clip in named.items()
-        ]
-    )
+    rows = rows_by_video(folder_tables(source), list(named)) if named else {}
+    labelled, blank = _is_labelled(rows.values()), Row([], "")
+    clips = [_described(name, clip, rows.get(name, blank), labelled, fallback) for name, clip in named.items()]
+    return Manifest(clips, rows=rows)
 
 
 def _from_table(table: Path, fallback: str) -> Manifest:
     rows = read_table(table, ID_COLUMNS + FILE_COLUMNS)
-    # The authors' script writes 1 in every row, which therefore says nothing.
-    labelled = any("kind" in row or kind_by_flag(row) == "timelapse" for row in rows)
-    sources, videos = source_folder(table.parent), _videos_near(table)
-    manifest, uses = Manifest(), Counter[str]()
+    labelled, sources, videos = _is_labelled(rows), source_folder(table.parent), _videos_near(table)
+    manifest, uses = Manifest(table=table), Counter[str]()
     for row in rows:
         check_version(table, row.integer("magictime_format") or 1, FORMAT_VERSION)
-        name = row.first(*ID_COLUMNS, *FILE_COLUMNS)
-        clip = _find_clip(row, sources, videos)
+        name = row.first(*ID_COLUMNS, *FILE_COLUMNS) or row.where
         uses[name] += 1
         name = name if uses[name] == 1 else f"{name} ({uses[name]})"
-        manifest.rows[name or row.where] = row
-        if clip is None:
+        manifest.rows[name] = row
+        if clip := _find_clip(row, sources, videos):
+            manifest.clips.append(_described(name, clip, row, labelled, fallback))
+        else:
             wanted = row.first(*FILE_COLUMNS, *ID_COLUMNS)
-            manifest.skipped[name or row.where] = f"{row.where}: there is no video {wanted!r} in {sources}."
-            continue
-        kind = read_kind(row) or (kind_by_flag(row) if labelled else None)
-        caption = " ".join(row.first(*CAPTION_COLUMNS).split()) or own_caption(clip.path) or fallback
-        manifest.clips.append(CaptionedClip(name, clip, caption, row["title"], kind))
+            manifest.skipped[name] = f"{row.where}: there is no video {wanted!r} in {sources}."
     return manifest
 
 

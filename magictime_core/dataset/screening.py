@@ -1,7 +1,7 @@
 """Tests on a few thumbnails of a shot, as uint8 [frames, height, width, 3]: black bars, blank, frozen, duplicate."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,7 @@ BLANK_DEVIATION = 2.0
 NOISE = 8  # how far compression moves a pixel of a thumbnail
 MOVING_SHARE = 0.001
 PRINT_SIDE, PRINT_PARTS = 12, 4
+FEW_PRINTS = 400  # comparing every pair of so many takes less time than importing scipy
 RIM = 0.05
 COPY_WORST, COPY_MEAN = 16, 3  # how far resizing and heavy compression move the levels of a fingerprint
 
@@ -72,21 +73,28 @@ def find_duplicates(fingerprints: Sequence[str]) -> dict[int, int]:
     """For each shot that repeats an earlier one, that earlier one."""
     if len(fingerprints) < 2:
         return {}
-    half = PRINT_SIDE // 2
     prints = np.stack([np.frombuffer(base64.b64decode(each), np.uint8) for each in fingerprints])
-    # Prints that match everywhere also match in their quadrants' means, so a tree of those finds every candidate.
-    quadrants = prints.reshape(len(prints), PRINT_PARTS, 2, half, 2, half, 3).mean(axis=(3, 5)).reshape(len(prints), -1)
-    from scipy.spatial import KDTree
-
-    tree, originals = KDTree(quadrants), dict[int, int]()
+    neighbours, originals = _neighbours(prints), dict[int, int]()
     for first in range(len(prints)):
         if first not in originals:
-            near = np.array(tree.query_ball_point(quadrants[first], COPY_WORST, p=np.inf))
+            near = np.array(neighbours(first))
             near = near[near > first]
             apart = np.abs(prints[near].astype(np.int16) - prints[first])
             same = (apart.max(axis=1) <= COPY_WORST) & (apart.mean(axis=1) <= COPY_MEAN)
             originals |= {later: first for later in near[same].tolist() if later not in originals}
     return originals
+
+
+def _neighbours(prints: np.ndarray) -> Callable[[int], Sequence[int]]:
+    """Prints that match everywhere also match in their quadrants' means, so a tree of those finds every candidate."""
+    if len(prints) <= FEW_PRINTS:
+        return lambda _: range(len(prints))
+    from scipy.spatial import KDTree
+
+    half = PRINT_SIDE // 2
+    quadrants = prints.reshape(len(prints), PRINT_PARTS, 2, half, 2, half, 3).mean(axis=(3, 5)).reshape(len(prints), -1)
+    tree = KDTree(quadrants)
+    return lambda number: tree.query_ball_point(quadrants[number], COPY_WORST, p=np.inf)
 
 
 def _lit(frame: np.ndarray) -> np.ndarray:

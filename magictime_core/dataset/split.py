@@ -46,9 +46,9 @@ class Split(BaseModel):
 def split(path: Path, cascade: Cascade, store: Store, retry_failed: bool = False) -> Split:
     """The video's shots, or why it cannot be read. Either outcome is kept for as long as the file stays the same."""
     try:
-        key = digest(clip_key(Clip(path)), path.stat().st_mode, astuple(cascade))
+        key = digest(clip_key(Clip(path)), astuple(cascade))
     except OSError as error:
-        return Split(failure=f"{error.filename}: {error.strerror}.")
+        return Split(failure=f"{path}: {error.strerror}.")
     found = store.load(Split, key)
     if found and not (found.failure and retry_failed):
         return found

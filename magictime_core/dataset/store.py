@@ -1,5 +1,6 @@
 """Finished work, one small file for each outcome, so that no build repeats it."""
 
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..video.clips import Clip
 from .manifest import FORMAT_VERSION
 
 WORK_FOLDER = ".work"
+SAMPLE_BYTES = 1 << 16
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -22,7 +24,6 @@ class Store:
     """Records are filed by their type, under a key made of everything that they depend on."""
 
     dataset: Path
-    read_only: bool = False
 
     def load(self, kind: type[Record], key: str) -> Record | None:
         with suppress(FileNotFoundError, ValidationError):  # a damaged record is work to be done again
@@ -30,15 +31,22 @@ class Store:
         return None
 
     def save(self, key: str, record: BaseModel) -> None:
-        if not self.read_only:
-            write_text(self._path(type(record), key), record.model_dump_json())
+        write_text(self._path(type(record), key), record.model_dump_json())
 
     def _path(self, kind: type[BaseModel], key: str) -> Path:
         return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{FORMAT_VERSION}" / f"{key}.json"
 
 
 def clip_key(clip: Clip) -> str:
-    """Changes when the clip's files do, but not when their folder is moved."""
-    statuses = [(file.name, file.stat()) for file in clip.files()]
-    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
-    return digest(clip.path.name, stamps, clip.start, clip.stop, clip.crop)
+    """Changes when the clip's files do, but not when their folder is moved.
+
+    Files in two folders can share a name, a size and a date, so a little of the content counts too.
+    """
+    files = clip.files() or [clip.path]
+    stamps = [(file.name, status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]]
+    sample = b""
+    if files[0].is_file():
+        with files[0].open("rb") as first:
+            first.seek(stamps[0][1] // 2)
+            sample = first.read(SAMPLE_BYTES)
+    return digest(clip.path.name, stamps, zlib.crc32(sample), clip.start, clip.stop, clip.crop)

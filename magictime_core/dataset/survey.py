@@ -6,9 +6,11 @@ from pathlib import Path
 
 from ..errors import MagicTimeError
 from ..hashing import digest
-from ..video.clips import find_clips
+from ..video.clips import Clip, find_clips
 from ..video.extract import Cascade
-from .curate import Filters, Metadata, describe, read_metadata_table, title_of
+from ..video.read import probe
+from .companions import beside, first_file, folder_tables, rows_by_video
+from .curate import Filters, Metadata, describe, metadata_in, title_of
 from .ledger import Ledger
 from .manifest import relative_name
 from .screening import find_duplicates
@@ -16,7 +18,7 @@ from .split import Shot, split
 from .store import Store
 from .team import Team
 
-METADATA_TABLE = "metadata.csv"
+LIVE_PHOTO_SECONDS = 4
 UNLISTABLE = re.compile(r"[\\\r\ud800-\udfff]|(?<=^.):|^\s|\s$")  # these would not be read back as the same file
 FAULTS = {"blank": "blank: its frames are one flat colour", "frozen": "frozen: nothing moves or changes"}
 
@@ -64,8 +66,8 @@ def find_videos(source: Path, out: Path) -> tuple[Path, dict[str, Path]]:
 def survey(
     root: Path, videos: dict[str, Path], rules: Rules, ledger: Ledger, store: Store, team: Team
 ) -> list[Candidate]:
-    table = rules.metadata or next(filter(Path.is_file, [root / METADATA_TABLE]), None)
-    listed = read_metadata_table(table, list(videos)) if table else {}
+    tables = [rules.metadata] if rules.metadata else folder_tables(root)
+    listed = {name: metadata_in(row) for name, row in rows_by_video(tables, list(videos)).items()}
 
     def examine(name: str) -> list[Candidate]:
         return _examine(Candidate(videos[name], name, Metadata()), listed.get(name), rules, ledger, store)
@@ -89,10 +91,17 @@ def _examine(whole: Candidate, listed: Metadata | None, rules: Rules, ledger: Le
     outcome = split(whole.path, rules.cascade, store, rules.retry_failed)
     if outcome.failure:
         return [replace(whole, reason=f"unreadable: {outcome.failure}")]
+    live = "Live Photo: the few seconds that a phone keeps with a photo" if _is_live_photo(whole.path) else ""
     return [
-        Candidate(whole.path, whole.file, whole.video, _fault(shot, rules.min_frames), shot, len(outcome.shots) - 1)
+        replace(whole, reason=live or _fault(shot, rules.min_frames), shot=shot, siblings=len(outcome.shots) - 1)
         for shot in outcome.shots
     ]
+
+
+def _is_live_photo(path: Path) -> bool:
+    """An iPhone saves one as a photo and a short QuickTime movie of the same name."""
+    photos = (beside(path, suffix) for suffix in (".HEIC", ".heic", ".JPG", ".jpg", ".JPEG", ".jpeg"))
+    return path.suffix.lower() == ".mov" and bool(first_file(photos)) and probe(Clip(path)).seconds < LIVE_PHOTO_SECONDS
 
 
 def _fault(shot: Shot, min_frames: int) -> str:

@@ -1,11 +1,14 @@
 """Sharing work between this machine's cores and, under `accelerate launch`, between processes."""
 
+import logging
 import os
+import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from ..threads import usable_cores
@@ -13,6 +16,8 @@ from ..threads import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Track = Callable[[Iterable[Any], str, int], Iterable[Any]]  # shows progress through items, given a label and a total
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,16 @@ class Team:
         pool = ThreadPoolExecutor(workers or self.workers)
         try:
             futures = [pool.submit(work, item) for item in items[self.rank :: self.size]]
-            for future in self.track(as_completed(futures), label, len(futures)) if futures else ():
+            for future in self.track(_as_finished(futures), label, len(futures)) if futures else ():
                 future.result()
+        except KeyboardInterrupt:
+            handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for the threads at exit
+            log.warning("Finishing the work in hand, to keep it. Press Ctrl+C again to stop at once.")
+            pool.shutdown(cancel_futures=True)
+            signal.signal(signal.SIGINT, handler)
+            raise
         finally:
-            pool.shutdown(cancel_futures=True)  # after an error or Ctrl+C, what is in hand is finished and kept
+            pool.shutdown(cancel_futures=True)
         shares = self.gather([future.result() for future in futures])
         return [shares[number % self.size][number // self.size] for number in range(len(items))]
 
@@ -44,6 +55,18 @@ class Team:
 
             torch.distributed.all_gather_object(values, value)
         return values
+
+
+def _as_finished(futures: Sequence[Future[Result]]) -> Iterator[Future[Result]]:
+    """Like `as_completed`, in short waits: on Windows, Ctrl+C does not end a wait."""
+    finished: SimpleQueue[Future[Result]] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(finished.put)
+    left = len(futures)
+    while left:
+        with suppress(Empty):
+            yield finished.get(timeout=0.5)
+            left -= 1
 
 
 @contextmanager

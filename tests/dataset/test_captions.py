@@ -27,7 +27,7 @@ EXAMPLE = read_caption_prompts().fusion.split("The answer:")[1]
 def test_two_requests_make_the_caption_and_the_verdict_closes_the_loop(source, out, server, captioner):
     (source / "bud.info.json").write_text('{"title": "A rose in a week", "view_count": 900, "tags": ["Roses"]}')
     planned = run(source, out, captioner=captioner, dry_run=True)
-    assert not server.requests and not out.exists()
+    assert not server.requests and not list(out.glob("[!.]*"))
     run(source, out, captioner=captioner)
     sent = len(server.requests), sum(images for _, images, _ in server.requests)
     assert (planned.requests, planned.images) == sent == (6, 24)

@@ -79,7 +79,7 @@ def test_a_broken_table_stops_the_build_and_is_left_alone(source, out):
 def test_a_failed_write_is_not_mistaken_for_edits(source, out, captioner, monkeypatch):
     run(source, out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ledger, "write_table", lambda *_: 1 / 0)
+        patch.setattr(ledger, "write_table", lambda *_, **__: 1 / 0)
         run(source, out, captioner=captioner)
     assert ledger.Ledger.read(out).edits == {}
     assert run(source, out, captioner=captioner).rejected == {"not a time-lapse": 1}
@@ -166,7 +166,7 @@ def test_real_footage_goes_through_build_training_and_generation(tmp_path, magic
 def test_a_row_deleted_after_a_failed_write_stays_deleted(source, out, monkeypatch):
     run(source, out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ledger, "write_table", lambda *_: 1 / 0)  # as when Excel has the table open
+        patch.setattr(ledger, "write_table", lambda *_, **__: 1 / 0)  # as when Excel has the table open
         run(source, out)
     edit(out / "clips.csv", "ice.mp4")
     assert run(source, out).rejected == {"removed": 1}

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from magictime_core.dataset import split
-from magictime_core.dataset.curate import Filters, Metadata, describe, read_metadata_table, title_of
+from magictime_core.dataset import screening, split
+from magictime_core.dataset.companions import rows_by_video
+from magictime_core.dataset.curate import Filters, Metadata, describe, title_of
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.screening import find_bars, find_duplicates, fingerprint
 from magictime_core.dataset.survey import Rules
@@ -164,4 +165,11 @@ def test_only_names_that_people_gave_are_titles(tmp_path):
 def test_a_row_that_fits_videos_in_two_folders_is_refused(tmp_path):
     (table := tmp_path / "metadata.csv").write_text("file,caption\nIMG_1.mp4,A tulip opens\n")
     with pytest.raises(MagicTimeError, match=r"line 2: .* several folders"):
-        read_metadata_table(table, ["may/IMG_1.mp4", "june/IMG_1.mp4"])
+        rows_by_video([table], ["may/IMG_1.mp4", "june/IMG_1.mp4"])
+
+
+@pytest.mark.parametrize("few", [0, 100], ids=["by a tree", "pair by pair"])
+def test_copies_are_found_either_way(monkeypatch, few):
+    monkeypatch.setattr(screening, "FEW_PRINTS", few)
+    shots = [shot(0), shot(1), shot(0) + 2, shot(2), shot(1, size=(48, 32))]
+    assert find_duplicates([fingerprint(each) for each in shots]) == {2: 0, 4: 1}
