@@ -1,6 +1,6 @@
 """Work that is done once and kept on disk, under a name made from everything that it depends on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,9 +14,11 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.weights.container import write_weights
 
 T = TypeVar("T")
+Result = TypeVar("Result")
 
 FORMAT = 1  # part of every name, so entries of another format are never found
 MEMORY_BYTES = 1 << 29
+SCANS, LATENTS, TEXT = "scans", "latents", "text"
 
 
 def digest(*parts: object) -> str:
@@ -28,13 +30,13 @@ def stamp(files: Iterable[Path]) -> str:
     return digest([(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)])
 
 
-def share_out(work: Callable[[Sequence[T]], object], items: Sequence[T]) -> None:
+def share_out(work: Callable[[Sequence[T]], Result], items: Sequence[T]) -> Result:
     """Let each process cache its share. `work` must pass over what is cached already."""
     state = PartialState()
     if state.num_processes > 1:
         work(items[state.process_index :: state.num_processes])
         state.wait_for_everyone()
-    work(items)  # whatever went to another machine's disk
+    return work(items)  # whatever went to another machine's disk
 
 
 class Cache:
@@ -54,6 +56,12 @@ class Cache:
                 return True
         except (OSError, SafetensorError):
             return False
+
+    def keep_only(self, families: Set[str]) -> None:
+        """Remove every other entry. A key's family is what comes before its dash, if it has one."""
+        for path in self.folder.glob("*.safetensors"):
+            if path.stem.partition("-")[0] not in families:
+                path.unlink()
 
     def __setitem__(self, key: str, tensor: Tensor) -> None:
         write_weights(self.path(key), {"value": tensor}, {"kind": "cache"})

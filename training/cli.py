@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from magictime_core.cli.output import print_json, results, run
+from magictime_core.cli.output import messages, print_json, results, run
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from .config import load_config, merged, parse_assignments
@@ -51,7 +51,11 @@ def train_adapters(
     else:
         from .recipe import train
 
-        document = {"out": str(config.out), "stages": train(config, overwrite=overwrite).stages}
+        try:
+            document = {"out": str(config.out), "stages": train(config, overwrite=overwrite).stages}
+        except KeyboardInterrupt:
+            messages.print(f"Stopped. Run again{' without --overwrite' * overwrite} to go on from the last checkpoint.")
+            raise
         summary = f'Done. Try: magictime generate "your prompt" --adapters "{config.out}" --out clip.mp4'
     from accelerate import PartialState
 

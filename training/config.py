@@ -76,6 +76,7 @@ class Config(Settings):
     frames: int | None = Field(default=None, ge=2, le=1024)
     width: int | None = Field(default=None, ge=8, le=4096)
     height: int | None = Field(default=None, ge=8, le=4096)
+    crop_to_size: bool = False  # otherwise a clip keeps its shape, at about the same area
     cascade: Literal["default", "paper"] = "default"
     frame_choice: Literal["dynamic", "uniform", "window"] = "dynamic"
     windows: int = Field(default=4, ge=1, le=256)
@@ -89,7 +90,7 @@ class Config(Settings):
     temporal: Stage = Stage()
     text: TextStage = TextStage()
 
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    precision: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     gradient_checkpointing: bool = False
     eight_bit: bool = False
     fsdp: bool = False
@@ -114,6 +115,11 @@ class Config(Settings):
         if isinstance(value, bool):
             return ("spatial", "temporal") if value else ()
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("preview_prompts", mode="before")
+    @classmethod
+    def from_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
 
     def groups(self) -> list[tuple[AdapterKind, ...]]:
         """The adapters that each stage trains, in the paper's order."""

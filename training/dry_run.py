@@ -1,6 +1,7 @@
 """What a run would learn from, clip by clip."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from .footage import Clip
 from .model import Model
 from .recipe import open_footage
 from .samples import clip_views, held_out_clips
+
+BUILT_IN_SHOWN = 3
 
 
 def describe(number: int, clip: Clip, config: Config, frames: int) -> dict[str, Any]:
@@ -52,8 +55,8 @@ def plan(config: Config) -> dict[str, Any]:
 
 
 def report(document: dict[str, Any]) -> str:
-    lines = []
-    for clip in document["clips"]:
+    config, clips, lines = document["config"], document["clips"], []
+    for clip in clips if config["data"] else clips[:BUILT_IN_SHOWN]:
         notes = [
             f"{clip['kind']}, {clip['frames']} frames",
             f"cuts at {' '.join(map(str, clip['cuts']))}" if clip["cuts"] else "no cuts",
@@ -67,6 +70,10 @@ def report(document: dict[str, Any]) -> str:
         ]
     lines += [f"{name}: skipped. {reason}" for name, reason in document["skipped"].items()]
     lines += [f"{name}: {note}" for name, note in document["cut_captions"].items()]
-    config = document["config"]
+    counts = Counter(f"{clip['kind']} by {clip['strategy']}" for clip in clips)
+    counts.update({"held out": sum(clip["held_out"] for clip in clips), "skipped": len(document["skipped"])})
+    lines.append(
+        f"{len(clips)} clips. " + ", ".join(f"{name}: {count}" for name, count in counts.items()).capitalize() + "."
+    )
     stages = ", ".join(f"{kind} {config[kind]['steps']} steps of {config[kind]['batch']}" for kind in config["stages"])
     return "\n".join([*lines, f"Model {config['model']}, preset {config['preset']}: {stages}."])

@@ -1,6 +1,7 @@
 """The step loop: any parameters, any loss, any number of processes."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import reduce
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
 from magictime_core.errors import MagicTimeError
 
@@ -17,6 +19,8 @@ from .progress import Meter, Reading
 
 Losses = Callable[[int], Iterable[Tensor]]  # a step's loss, in parts that add up over all processes
 READ_EVERY = 10  # reading the loss makes the CPU wait for the GPU, so most steps do not
+MAX_UNSAVED_SECONDS = 600
+UNSCALED = GradScaler("cpu", enabled=False)
 
 
 def learning_rate(schedule: Schedule, step: int) -> float:
@@ -43,20 +47,28 @@ def sum_over_processes(parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
     return total[-1]
 
 
-def take_step(optimiser: torch.optim.Optimizer, parts: Iterable[Tensor], schedule: Schedule, step: int) -> Tensor:
-    """One update. Returns the loss, or NaN if the gradients were not finite."""
+def take_step(
+    optimiser: torch.optim.Optimizer,
+    parts: Iterable[Tensor],
+    schedule: Schedule,
+    step: int,
+    scaler: GradScaler = UNSCALED,
+) -> Tensor:
+    """One update. Returns the loss, or NaN if the gradients were not finite and no smaller scale can mend that."""
     (group,) = optimiser.param_groups
     loss = torch.zeros((), device=group["params"][0].device)
     for part in parts:
-        part.backward()
+        scaler.scale(part).backward()
         loss += part.detach()
         del part  # a CUDA graph cannot be recorded while an earlier pass still holds the parameters
     loss = sum_over_processes(group["params"], loss)
+    scaler.unscale_(optimiser)
     norm = nn.utils.clip_grad_norm_(group["params"], schedule.max_gradient_norm)
     group["lr"] = learning_rate(schedule, step)
-    optimiser.step()
+    scaler.step(optimiser)
+    scaler.update()
     optimiser.zero_grad()
-    return loss + 0 * norm
+    return loss if scaler.get_scale() > 1 else loss + 0 * norm
 
 
 def fit(
@@ -67,15 +79,18 @@ def fit(
     checkpoint: Path | None = None,
     checkpoint_every: int = 0,
     watch: Callable[[int, Reading | None], None] = lambda step, reading: None,
+    scaler: GradScaler = UNSCALED,
 ) -> None:
     """Train to the end of the schedule, from `checkpoint` if it exists. `watch` is told of each finished step."""
     optimiser = torch.optim.AdamW(parameters.values(), weight_decay=schedule.weight_decay, fused=True)
-    first = restore_checkpoint(checkpoint, parameters, optimiser) if checkpoint and checkpoint.exists() else 0
+    first = restore_checkpoint(checkpoint, parameters, optimiser, scaler) if checkpoint and checkpoint.exists() else 0
     meter = Meter(name, first, schedule.steps, next(iter(parameters.values())).device)
-    saved, unread = first, []
+    saved, saved_at, unread = first, time.monotonic(), []
     for step in range(first + 1, schedule.steps + 1):
-        unread.append(take_step(optimiser, losses(step - 1), schedule, step - 1))
-        saving = checkpoint is not None and is_due(step, checkpoint_every)
+        unread.append(take_step(optimiser, losses(step - 1), schedule, step - 1, scaler))
+        # Several processes would not agree on the time.
+        overdue = PartialState().num_processes == 1 and time.monotonic() - saved_at > MAX_UNSAVED_SECONDS
+        saving = checkpoint is not None and checkpoint_every > 0 and (overdue or is_due(step, checkpoint_every))
         reading = None
         if saving or step - first <= 3 or step == schedule.steps or is_due(step, READ_EVERY) or meter.is_slow():
             loss, unread = torch.stack(unread).mean().item(), []
@@ -88,7 +103,7 @@ def fit(
             reading = meter.read(step, loss)
         if checkpoint and saving:
             if PartialState().is_main_process:
-                save_checkpoint(checkpoint, parameters, optimiser, step)
-            saved = step
+                save_checkpoint(checkpoint, parameters, optimiser, scaler, step)
+            saved, saved_at = step, time.monotonic()
         with meter.paused():
             watch(step, reading)

@@ -83,7 +83,9 @@ class Objective:
     def loss(self, inputs: Inputs) -> Tensor:
         text = inputs.text if isinstance(inputs.text, Tensor) else self.backbone.encode_text(inputs.text)
         noisy, timesteps, target = self.backbone.noised(inputs.latents.float(), inputs.noise, inputs.levels)
-        replay = self.backbone.replayable and noisy.is_cuda and torch.is_grad_enabled()
+        # A graph works out its gradients before the loss is scaled, and in float16 they would vanish.
+        replayable = self.backbone.replayable and self.backbone.dtype != torch.float16
+        replay = replayable and noisy.is_cuda and torch.is_grad_enabled()
         return inputs.weight * (self.replayed if replay else self.error)(noisy, timesteps, text, target)
 
     def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 
 from magictime_core import sampling
 from magictime_core.backbones.base import Backbone
+from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.backbones.loading import load_backbone
 from magictime_core.devices import has_bfloat16
 from magictime_core.errors import MagicTimeError
@@ -29,9 +30,8 @@ class Model:
     """A backbone, with the shape of the run's clips."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
-        automatic = torch.bfloat16 if has_bfloat16(device) else torch.float32
         self.config, self.device = config, device
-        self.dtype = automatic if config.precision == "auto" else getattr(torch, config.precision)
+        self.dtype = precision_of(config, device)
         if config.model in PUBLISHED_MODELS:  # opening these downloads them, which should wait until all is checked
             defaults, self.size_step = card_of(config.model).defaults, sampling.SIDE_STEP
             check_shape: Callable[[int, int, int], None] = partial(sampling.check_shape, max_frames=MAX_FRAMES)
@@ -73,6 +73,15 @@ class Model:
                     f"{self.backbone.name} will not read the last {unread} tokens of its caption. Shorten it."
                 )
         return notes
+
+
+def precision_of(config: Config, device: torch.device) -> torch.dtype:
+    if config.precision != "auto":
+        return getattr(torch, config.precision)
+    if has_bfloat16(device):
+        return torch.bfloat16
+    # The transformers' text encoders overflow in float16.
+    return torch.float16 if device.type == "cuda" and not is_transformer(config.model) else torch.float32
 
 
 def folder_named(name: str) -> Path | None:

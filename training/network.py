@@ -28,7 +28,7 @@ def release(backbone: Backbone, *parts: Part) -> None:
     for part in parts:
         backbone.unload(part)
     gc.collect()  # parametrised layers refer to themselves
-    torch.cuda.empty_cache()
+    (torch.mps if backbone.device.type == "mps" else torch.cuda).empty_cache()
 
 
 def apply_to(backbone: Backbone, part: Part, adapters: Adapters) -> None:

@@ -21,7 +21,7 @@ from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
 
-from .cache import digest
+from .cache import TEXT, Cache, digest
 from .config import Config
 from .footage import Footage
 from .model import Model, adapter_files, lasting_name
@@ -63,7 +63,16 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         finally:
             for tracker in accelerator.trackers:
                 tracker.finish()
+        if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
+            tidy_cache(config.cache_folder, footage)
     return record
+
+
+def tidy_cache(cache: Path, footage: Footage) -> None:
+    """Keep only what another run on these clips would take long to make again."""
+    Cache(cache / TEXT).keep_only(set())
+    if isinstance(footage, VideoFootage):
+        footage.forget_others()
 
 
 def start_accelerator(config: Config) -> Accelerator:
@@ -112,7 +121,7 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
         raise MagicTimeError(
             f"{config.out} is inside {config.data}, where previews would pass for clips. Choose another --out."
         )
-    sizes = buckets(*model.size, model.size_step)
+    sizes = [model.size] if config.crop_to_size else buckets(*model.size, model.size_step)
     footage = VideoFootage(config.data, config.caption, Cascade(config.cascade), cache, sizes, model.identity)
     if config.captions == "title" and (bare := next((clip for clip in footage.clips if not clip.title), None)):
         raise MagicTimeError(f"captions is title, but {bare.name} has no title. Add a title column to the table.")

@@ -10,6 +10,7 @@ from magictime_core.files import check_version, read_json, write_json
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
 FORMAT = 1
+MAX_RECORD_BYTES = 1 << 26
 RECORD, CARD = "training.json", "README.md"
 FOLDERS = CHECKPOINTS, PREVIEWS, LOGS = "checkpoints", "previews", "logs"
 SHARED = "model", "style", "checkpoint", "start_from"  # by all the adapters in a folder
@@ -42,8 +43,8 @@ def claim(out: Path, overwrite: bool) -> None:
             shutil.rmtree(folder)
         for file in result_files(out):
             file.unlink(missing_ok=True)
-    for leftover in [*out.glob(".partial-*"), *(out / CHECKPOINTS).glob(".partial-*")]:  # of a killed run
-        leftover.unlink()
+    for leftover in (path for name in ("", CHECKPOINTS, PREVIEWS) for path in (out / name).glob(".partial-*")):
+        leftover.unlink()  # a killed run's
 
 
 class Record:
@@ -52,7 +53,7 @@ class Record:
 
     @classmethod
     def read(cls, out: Path) -> "Record":
-        document = read_json(out / RECORD)
+        document = read_json(out / RECORD, MAX_RECORD_BYTES)
         match document:
             case {"format_version": version, "stages": dict(stages)} if all(map(is_stage, stages.values())):
                 check_version(out / RECORD, version, FORMAT)

@@ -20,6 +20,7 @@ from .config import Config, Stage
 from .footage import Clip, View
 
 MAX_HELD_OUT = 32
+TEST_SAMPLES = 16
 
 
 def random_for(seed: int, name: str, *numbers: int) -> np.random.Generator:
@@ -123,9 +124,17 @@ class Sampler:
     def samples(self, step: int) -> list[Sample]:
         return [self.sample(step, index) for index in range(self.stage.batch)]
 
-    def test_samples(self, count: int) -> list[Sample]:
-        """Always the same ones, evenly spread over the noise levels, so that losses compare from step to step."""
-        return [replace(self.sample(0, index), level=(index + 0.5) / count) for index in range(count)]
+    def tester(self, numbers: Sequence[int]) -> "Sampler":
+        """Draws from held-out clips by the default recipe, whatever this one's is, so that runs' losses compare."""
+        share = Stage().ordinary_share if self.frames > 1 else 0
+        stage = Stage(batch=TEST_SAMPLES, micro_batch=self.stage.micro_batch, caption_dropout=0, ordinary_share=share)
+        return replace(self, name="held out", numbers=numbers, config=Config(seed=self.config.seed), stage=stage)
+
+    @cached_property
+    def test_samples(self) -> list[Sample]:
+        """Always the same ones, evenly spread over the noise levels."""
+        samples = self.samples(0) if self.numbers else []
+        return [replace(sample, level=(index + 0.5) / len(samples)) for index, sample in enumerate(samples)]
 
     def batches(self, samples: Sequence[Sample], process: int, processes: int) -> list[Batch]:
         """One process's share. All get equally many batches, as FSDP needs; a filler weighs nothing."""

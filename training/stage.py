@@ -1,7 +1,7 @@
 """One stage of the recipe: encode, set the network up, learn, and watch it learn."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, islice, tee
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from torch import Tensor
+from torch.amp import GradScaler
 
 from magictime_core.backbones.base import Backbone, Request
 from magictime_core.errors import MagicTimeError
@@ -19,7 +20,7 @@ from magictime_core.weights.adapter import LowRank
 from magictime_core.weights.kinds import AdapterKind
 
 from . import network
-from .cache import Cache, digest, stamp
+from .cache import TEXT, Cache, digest, stamp
 from .config import Config
 from .footage import Footage
 from .loop import fit, is_due
@@ -28,8 +29,6 @@ from .model import Model
 from .progress import Reading, say
 from .record import PREVIEWS
 from .samples import Sampler, held_out_clips
-
-TEST_SAMPLES = 16
 
 
 @dataclass
@@ -56,19 +55,19 @@ class StageRun:
         numbers = [number for number in range(len(clips)) if number not in held_out]
         frames = self.model.frames if self.temporal else 1
         self.sampler = Sampler(self.name, clips, numbers, self.config, self.stage, frames, self.tags)
-        self.tester = replace(self.sampler, numbers=sorted(held_out))
+        self.tester = self.sampler.tester(sorted(held_out) if self.config.evaluate_every else [])
 
     @cached_property
     def objective(self) -> Objective:
         """Encode the clips, then the captions. Each encoder leaves memory before the next part comes in."""
-        self.footage.prepare(self.backbone, self.sampler.views() + self.tester.views())
+        self.footage.prepare(self.backbone, self.sampler.views() + [sample.view for sample in self.tester.test_samples])
         network.release(self.backbone, "vae")
         return Objective(self.backbone, self.footage, None if "text" in self.kinds else self.embed(), self.temporal)
 
     def embed(self) -> Embeddings:
         adapter = stamp([Path(self.frozen["text"].source)]) if "text" in self.frozen else None
-        embeddings = Embeddings(Cache(self.config.cache_folder / "text"), digest(self.model.identity, adapter))
-        captions = sorted({*self.sampler.captions(), *self.tester.captions()})
+        embeddings = Embeddings(Cache(self.config.cache_folder / TEXT), digest(self.model.identity, adapter))
+        captions = sorted({*self.sampler.captions(), *(sample.caption for sample in self.tester.test_samples)})
         if embeddings.missing(captions):
             network.apply_to(self.backbone, "text_encoder", self.frozen)
         embeddings.prepare(self.backbone, captions)
@@ -80,16 +79,9 @@ class StageRun:
         learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
         if not checkpoint.exists():
             self.test(0)
-        parameters, every = network.named_parameters(learning), self.config.checkpoint_every
-        fit(
-            self.name,
-            parameters,
-            StepLosses(objective, self.sampler, self.accelerator),
-            self.stage,
-            checkpoint,
-            every,
-            self.watch,
-        )
+        parameters, losses = network.named_parameters(learning), StepLosses(objective, self.sampler, self.accelerator)
+        scaler = GradScaler(self.backbone.device.type, enabled=self.backbone.dtype == torch.float16)
+        fit(self.name, parameters, losses, self.stage, checkpoint, self.config.checkpoint_every, self.watch, scaler)
         network.release(self.backbone, "denoiser", "text_encoder")
         return {kind: network.exported(self.backbone, factors, self.frozen) for kind, factors in learning.items()}
 
@@ -103,9 +95,9 @@ class StageRun:
 
     @torch.no_grad()
     def test(self, step: int) -> None:
-        if not self.tester.numbers or not self.config.evaluate_every:
+        if not self.tester.numbers:
             return
-        samples, accelerator = self.tester.test_samples(TEST_SAMPLES), self.accelerator
+        samples, accelerator = self.tester.test_samples, self.accelerator
         batches = self.tester.batches(samples, accelerator.process_index, accelerator.num_processes)
         loss = accelerator.reduce(torch.stack(list(self.objective.losses(batches))).sum(), "sum").item()
         self.held_out_losses.append(loss)

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,17 @@ from torch import Tensor
 
 from magictime_core.backbones.base import Backbone
 from magictime_core.dataset.manifest import CaptionedClip, read_manifest
+from magictime_core.dataset.store import clip_key
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import checked
 from magictime_core.sampling import MIN_SIDE
 from magictime_core.threads import ahead, usable_cores
+from magictime_core.video import clips
 from magictime_core.video.clips import Size
 from magictime_core.video.extract import Cascade, scan_clip
 from magictime_core.video.read import probe, read_frames
 
-from .cache import Cache, digest, share_out, stamp
+from .cache import LATENTS, SCANS, Cache, digest, share_out
 from .footage import Clip, View
 from .progress import counted
 
@@ -43,23 +44,16 @@ def nearest_bucket(sizes: Sequence[Size], width: int, height: int) -> Size:
     return min(sizes, key=lambda size: abs(math.log(size[0] / size[1] * height / width)))
 
 
-def scanned(source: CaptionedClip, cascade: Cascade, cache: Cache) -> Clip:
-    """A clip at its own size. Every frame is decoded once, so that a bad file shows now and not in mid-run."""
-    clip = source.clip
-    pictures = digest(stamp(clip.files()), clip.start, clip.stop, clip.crop)
-    key = digest(pictures, cascade, cascade.threshold)
-    if key not in cache:
-        info = probe(clip)
-        if info.frames < 2:
-            raise MagicTimeError(f"{clip} has only one frame.")
-        cuts = scan_clip(clip, cascade).cuts
-        cache[key] = torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64)
-    (width, height, count), rest = cache[key][:3].int().tolist(), cache[key][3:].numpy()
-    cuts, times = rest[:count].astype(int).tolist(), rest[count:]
-    timelapse, caption = source.kind != "ordinary", checked(source.caption)
-    return Clip(
-        source.id, caption, len(times), (width, height), timelapse, tuple(cuts), source.title, (), pictures, times
-    )
+def scan(clip: clips.Clip, cascade: Cascade) -> Tensor:
+    """Width, height, the number of cuts, the cuts, then each frame's time.
+
+    Every frame is decoded, so that a bad file shows now and not in mid-run.
+    """
+    info = probe(clip)
+    if info.frames < 2:
+        raise MagicTimeError(f"{clip} has only one frame.")
+    cuts = scan_clip(clip, cascade).cuts
+    return torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64)
 
 
 class VideoFootage:
@@ -71,34 +65,46 @@ class VideoFootage:
         Each clip gets the one of `sizes` that is nearest its shape. `encoder` identifies the model that encodes them.
         """
         manifest = read_manifest(data, caption)
-        self.scans, self.cache = Cache(cache / "scans"), Cache(cache / "latents")
-        self.skipped = dict(manifest.skipped)
-        self.sources: list[CaptionedClip] = []
-        self.clips: list[Clip] = []
+        self.scans, self.cache = Cache(cache / SCANS), Cache(cache / LATENTS)
         self.cascade, self.sizes, self.encoder = cascade, sizes, encoder
-        share_out(self.scan, manifest.clips)
+        outcomes = list(zip(manifest.clips, share_out(self.check_all, manifest.clips)))
+        self.skipped = manifest.skipped | {source.id: why for source, why in outcomes if isinstance(why, str)}
+        self.sources = [source.clip for source, clip in outcomes if isinstance(clip, Clip)]
+        self.clips = [clip for _, clip in outcomes if isinstance(clip, Clip)]
         if not self.clips:
             raise MagicTimeError(f"None of the clips in {data} can be read. {next(iter(self.skipped.values()))}")
 
-    def scan(self, sources: Sequence[CaptionedClip]) -> None:
-        def attempt(source: CaptionedClip) -> Clip | str:
-            try:
-                return scanned(source, self.cascade, self.scans)
-            except (MagicTimeError, OSError) as error:
-                if str(self.scans.folder) in str(error):
-                    raise  # the disk is full or read-only, which is no fault of the clip
-                return str(error)
+    def check_all(self, sources: Sequence[CaptionedClip]) -> list[Clip | str]:
+        return list(counted("Checking clips", ahead(self.check, sources, THREADS), len(sources)))
 
-        outcomes = list(counted("Checking clips", ahead(attempt, sources, THREADS), len(sources)))
-        self.skipped |= {source.id: outcome for source, outcome in zip(sources, outcomes) if isinstance(outcome, str)}
-        self.sources = [source for source in sources if source.id not in self.skipped]
-        self.clips = [
-            replace(clip, size=nearest_bucket(self.sizes, *clip.size)) for clip in outcomes if isinstance(clip, Clip)
-        ]
+    def check(self, source: CaptionedClip) -> Clip | str:
+        """The clip as it trains, or why it cannot."""
+        try:
+            caption, stamp = checked(source.caption), clip_key(source.clip)
+            key = self.scan_key(stamp)
+            fresh = None if key in self.scans else scan(source.clip, self.cascade)
+        except (MagicTimeError, OSError) as error:
+            return str(error)
+        if fresh is not None:
+            self.scans[key] = fresh  # a full disk is no fault of the clip, and stops the run
+        (width, height, count), rest = self.scans[key][:3].int().tolist(), self.scans[key][3:].numpy()
+        cuts, times = tuple(rest[:count].astype(int).tolist()), rest[count:]
+        size, timelapse = nearest_bucket(self.sizes, width, height), source.kind != "ordinary"
+        return Clip(source.id, caption, len(times), size, timelapse, cuts, source.title, stamp=stamp, times=times)
+
+    def scan_key(self, stamp: str) -> str:
+        return digest(stamp, self.cascade, self.cascade.threshold)
+
+    def family(self, clip: Clip) -> str:
+        return digest(self.encoder, clip.stamp, clip.size)
 
     def key(self, view: View) -> str:
-        clip = self.clips[view.clip]
-        return digest(self.encoder, clip.stamp, clip.size, view.frames)
+        return f"{self.family(self.clips[view.clip])}-{digest(view.frames)[:16]}"
+
+    def forget_others(self) -> None:
+        """Drop what was cached for other clips, sizes and models."""
+        self.scans.keep_only({self.scan_key(clip.stamp) for clip in self.clips})
+        self.cache.keep_only(set(map(self.family, self.clips)))
 
     def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
         by_clip = defaultdict(list)
@@ -118,7 +124,7 @@ class VideoFootage:
     def read(self, views: Sequence[View]) -> dict[int, np.ndarray]:
         """The frames of one clip's views, in one pass over its file."""
         numbers, clip = sorted({number for view in views for number in view.frames}), views[0].clip
-        return dict(zip(numbers, read_frames(self.sources[clip].clip, numbers, self.clips[clip].size)))
+        return dict(zip(numbers, read_frames(self.sources[clip], numbers, self.clips[clip].size)))
 
     def latents(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.cache[self.key(view)] for view in views])

@@ -7,8 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
+from tests.harness.limits import memory_cap, sparse_file
 from tests.training.fixtures import ROOT
 from training.config import PRESETS, Config, SpatialStage, load_config, parse_assignments
+from training.model import precision_of
+from training.record import Record
 
 
 def loaded(folder, text, **overrides):
@@ -33,6 +36,22 @@ def test_the_default_preset_fits_the_card(monkeypatch, gib, preset):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gib * 2**30))
     config = load_config(None, {"data": "clips"})
     assert (config.model, config.preset) == ("sd15", preset)
+
+
+@pytest.mark.parametrize(
+    "model, device, dtype",
+    [("sd15", "cuda", torch.float16), ("wan2.1-1.3b", "cuda", torch.float32), ("sd15", "mps", torch.float32)],
+)
+def test_the_precision_where_there_is_no_bfloat16(monkeypatch, model, device, dtype):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    assert precision_of(Config(model=model), torch.device(device)) == dtype
+
+
+@pytest.mark.parametrize("name", ["run.yaml", "training.json"])
+def test_a_file_past_its_limit_is_refused_unread(tmp_path, name):
+    huge = sparse_file(tmp_path / name, 2**29)
+    with pytest.raises(MagicTimeError, match="larger than"), memory_cap(200):
+        load_config(huge) if name == "run.yaml" else Record.read(tmp_path)
 
 
 def test_no_arguments_means_mini_on_the_built_in_footage():

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -110,7 +111,7 @@ def test_a_full_disk_at_any_write_loses_nothing(run, unbroken, monkeypatch, tmp_
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(run, unbroken, monkeypatch, tmp_path, caplog):
     take_step = loop.take_step
 
-    def failing(optimiser, parts, schedule, step):
+    def failing(optimiser, parts, schedule, step, scaler):
         return take_step(optimiser, (part * (torch.nan if step == 2 else 1) for part in parts), schedule, step)
 
     with monkeypatch.context() as patch, pytest.raises(MagicTimeError, match=r"by step 3\. The state after step 2"):
@@ -122,6 +123,48 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(run, unbr
     caplog.set_level(logging.INFO, "training")
     assert_same(run().out, unbroken)
     assert "spatial: resuming after step 2 of 3" in caplog.text
+
+
+def test_float16_learns_what_float32_does(run, unbroken):
+    out = run(precision="float16", stages=["spatial"]).out
+    ours, theirs = (
+        torch.cat([w.flatten() for name, w in weights_in(each).items() if "spatial" in name and "lora_B" in name])
+        for each in (out, unbroken)
+    )
+    assert torch.cosine_similarity(ours, theirs, 0) > 0.99
+
+
+def test_a_scaled_run_passes_over_overflows_and_resumes_exactly(tmp_path):
+    def fitted(*sittings, checkpoint=None, slope=10.0):
+        for steps in sittings:
+            w, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu")
+            losses = partial(lambda w, _: [(w.half() * slope).float().square().sum()], w)
+            loop.fit("T", {"w": w}, losses, Schedule(steps=steps, learning_rate=0.1), checkpoint, 1, scaler=scaler)
+        return w.item()
+
+    assert fitted(3) == 1 > fitted(14) == fitted(3, 11, 14, checkpoint=tmp_path / "state")
+    with pytest.raises(MagicTimeError, match="finite"):
+        fitted(30, slope=1000.0)
+
+
+def test_slow_steps_are_saved_before_their_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "MAX_UNSAVED_SECONDS", -1)
+    w = nn.Parameter(torch.ones(1))
+    loop.fit("T", {"w": w}, lambda _: [w.sum()], Schedule(steps=2), tmp_path / "state", 100)
+    assert load_file(tmp_path / "state")["weight/w"] == w
+
+
+def test_the_held_out_loss_is_the_same_test_for_every_recipe(run):
+    shared = {"overwrite": True, "stages": ["temporal"], "steps": 1, "held_out": 0.25}
+    other = {"frame_choice": "window", "windows": 1, "temporal": {"caption_dropout": 1}}
+    first, second = (run(**shared, **each).stages["temporal"]["result"]["held_out"][0] for each in ({}, other))
+    assert first == second
+
+
+def test_mini_crops_every_clip_to_the_size_that_it_knows(clips):
+    assert {tuple(clip["size"]) for clip in plan(load_config(None, {"model": "mini", "data": clips}))["clips"]} == {
+        (96, 96)
+    }
 
 
 def test_continuing_gives_files_that_replace_the_earlier_ones(run, unbroken):
@@ -164,6 +207,10 @@ def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch)
     write_clip(data / "one.mp4", seed=9)
     assert encodings() == 2
     assert encodings(width=72, height=72) == 6
+    kept = [path.parent.name for path in (tmp_path / "out/cache").rglob("*.safetensors")]
+    assert sorted(kept) == ["latents"] * 6 + ["scans"] * 4  # nothing of the earlier clip or size
+    data = data.rename(tmp_path / "moved")
+    assert encodings(width=72, height=72) == 0
     for path in (tmp_path / "out/cache").rglob("*.safetensors"):
         path.write_bytes(path.read_bytes()[:-4])
     assert encodings() == 6

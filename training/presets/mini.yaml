@@ -1,6 +1,7 @@
 # The bundled small model, on a CPU.
 model: mini
 precision: float32
+crop_to_size: true  # it knows one size, and unlearns its subjects at any other
 spatial: {steps: 300, batch: 32, micro_batch: 256, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}
 temporal: {steps: 1500, batch: 4, micro_batch: 64, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}
 text: {steps: 500, batch: 4, micro_batch: 64, rank: 16, learning_rate: 2.0e-3, warmup: 10, decay: linear}
