@@ -2,9 +2,7 @@
 
 import errno
 import os
-import sys
 import tempfile
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -14,24 +12,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import find_clips
 from magictime_core.video.write import SUFFIXES, write_video
 from tests.dataset.footage import by_file, run, save, shot
-
-
-@pytest.fixture(autouse=True)
-def no_bytecode(monkeypatch):
-    """A module first imported on the full disk would leave a truncated .pyc behind, and never import again."""
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-
-@contextmanager
-def full_beyond(size):
-    """Writes fail part-way, in the kernel, as on a full disk."""
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+from tests.harness.limits import full_beyond
 
 
 def refuse(number):

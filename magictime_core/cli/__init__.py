@@ -11,21 +11,16 @@ from .inspect import inspect
 from .output import run
 from .study import study
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(evaluate)
-app.command()(extract)
+app = typer.Typer(
+    help="Time-lapses in which something really changes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in generate, download, inspect, extract, evaluate:
+    app.command()(command)
 app.add_typer(dataset, name="dataset")
 app.add_typer(study, name="study")
-
-
-@app.callback()
-def magictime() -> None:
-    """Time-lapses in which something really changes."""
-
-
-app.command()(generate)
-app.command()(download)
-app.command()(inspect)
 
 
 def main() -> None:

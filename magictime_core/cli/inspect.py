@@ -9,7 +9,7 @@ from .output import print_json, results
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A weight file, an ms-swift adapter folder, or a model's folder.")],
+    file: Annotated[Path, typer.Argument(help="A weight file, a folder of adapters, or a model's folder.")],
     check: Annotated[bool, typer.Option("--check", help="Also read every value, and fail on NaN or infinity.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:

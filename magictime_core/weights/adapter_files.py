@@ -94,6 +94,8 @@ def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | Non
         if "down" not in parts or "up" not in parts:
             raise MagicTimeError(f"{file.path} is incomplete: {name} lacks one of its two factors.")
         down, up = parts["down"], parts["up"]
+        if not (down.is_floating_point() and up.is_floating_point()):
+            raise MagicTimeError(f"{file.path} is quantised: the factors of {name} are whole numbers.")
         paired = min(down.ndim, up.ndim) >= 2 and up.shape[1] == up[0].numel() == len(down)
         if not paired or ("bias" in parts and parts["bias"].shape != up.shape[:1]):
             raise MagicTimeError(f"{file.path} is damaged: the factors of {name} do not fit each other.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MAX_TENSORS = 100_000
+MAX_INDEX_BYTES = 16 << 20  # the list of tensors and the metadata, which are read into memory whole
 
 # SD1.5 .ckpt files name this class of their trainer. An empty one stands in for it, so that nothing is imported.
 LIGHTNING_CALLBACK = type("ModelCheckpoint", (), {"__module__": "pytorch_lightning.callbacks.model_checkpoint"})
@@ -39,9 +41,12 @@ class WeightFile:
 
             # Older safetensors follow the default device, which is "meta" while a network is being built.
             with torch.device("cpu"), safe_open(self.path, "pt") as file:
-                tensors = {key: file.get_tensor(key) for key in keys}
+                try:
+                    tensors = {key: file.get_tensor(key) for key in keys}
+                except SafetensorError as error:
+                    raise MagicTimeError(f"{self.path} cannot be read: {error}.") from error
         if key := first_unusable(tensors):
-            raise MagicTimeError(f"{self.path} is damaged: {key} is empty, or holds values that are not finite reals.")
+            raise MagicTimeError(f"{self.path} is damaged: {key} is empty, packed, or not finite.")
         return tensors
 
 
@@ -54,6 +59,7 @@ def open_weights(path: Path) -> WeightFile:
     if start.startswith(b"PK\x03\x04"):
         file = open_pickle(path)
     elif start[4:9] == b"\0\0\0\0{":  # the top half of the header's length, then the header
+        check_index(path, int.from_bytes(start[:4], "little"))
         file = open_safetensors(path)
     else:
         raise MagicTimeError(f"{path} {what_else(start)}")
@@ -78,6 +84,26 @@ def damaged(path: Path) -> MagicTimeError:
     return MagicTimeError(f"{path} is truncated or damaged. Delete it and download it again.")
 
 
+def check_index(path: Path, size: int) -> None:
+    if size > MAX_INDEX_BYTES:
+        raise MagicTimeError(f"{path} lists its tensors in more than {MAX_INDEX_BYTES >> 20} MiB, which is the limit.")
+
+
+def check_archive(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise damaged(path) from error
+    indices = [member for member in members if member.filename.endswith("/data.pkl")]
+    if not indices:
+        raise MagicTimeError(f"{path} is an ordinary zip archive, not weights. Unpack it first.")
+    # Tensors are mapped from the disk, so torch would take their compressed bytes for their values.
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise MagicTimeError(f"{path} is compressed, unlike the weights that PyTorch saves. Use a .safetensors copy.")
+    check_index(path, max(member.file_size for member in indices))
+
+
 def open_safetensors(path: Path) -> WeightFile:
     try:
         with safe_open(path, "numpy") as file:
@@ -98,6 +124,7 @@ def open_pickle(path: Path) -> WeightFile:
         raise MagicTimeError(f"{path} is a zip archive, not safetensors. If PyTorch saved it, rename it to .ckpt.")
     if torch.__version__ < "2.6":  # CVE-2025-32434; inside ComfyUI, torch is not ours to choose
         raise MagicTimeError(f"{path} could run code in torch {torch.__version__}. Update torch to 2.6 or later.")
+    check_archive(path)
     try:
         with torch.serialization.safe_globals([LIGHTNING_CALLBACK]):
             content = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
@@ -111,22 +138,25 @@ def open_pickle(path: Path) -> WeightFile:
         content = content.get("state_dict", content)
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
     tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
-    if max((tensor.numel() for tensor in tensors.values()), default=0) > path.stat().st_size:
-        raise damaged(path)  # a view can claim any size, and reading it would never end
+    # Views can claim any size, and reading them would never end. Tied weights count twice, but take little.
+    if sum(tensor.numel() for tensor in tensors.values()) > 2 * path.stat().st_size:
+        raise damaged(path)
     others = tuple(key for key, value in entries.items() if not torch.is_tensor(value))
     return WeightFile(path, {key: tuple(value.shape) for key, value in tensors.items()}, {}, others, tensors)
 
 
 def first_unusable(tensors: Mapping[str, Tensor]) -> str | None:
-    """The first key with no values, or with a NaN or an infinity, which would end as black frames."""
-    for key, tensor in tensors.items():
-        if not tensor.numel() or tensor.is_complex() or tensor.is_sparse or tensor.is_meta:
-            return key
+    """The first key with no plain values, or with a NaN or an infinity, which would end as black frames."""
+    return next((key for key, tensor in tensors.items() if not is_finite(tensor)), None)
+
+
+def is_finite(tensor: Tensor) -> bool:
+    try:
         # Any NaN or infinity reaches the extremes, and finding those needs no copy. Float8 has no such operation.
         extremes = (tensor.half() if tensor.element_size() == 1 else tensor).aminmax()
-        if not all(value.isfinite() for value in extremes):
-            return key
-    return None
+        return all(value.isfinite() for value in extremes)
+    except RuntimeError:  # nor have tensors that are empty, complex, sparse or quantised
+        return False
 
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:

@@ -11,7 +11,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import requests
 from filelock import FileLock, Timeout
@@ -40,7 +39,6 @@ class Remote:
     url: str
     size: int
     etag: str  # the SHA-256 of a large file
-    headers: dict[str, str]
 
 
 def download(
@@ -72,9 +70,7 @@ def look_up(url: str, target: Path) -> Remote:
         raise unavailable(url, target, error) from error
     if found.size is None or found.etag is None:
         raise unavailable(url, target, "something other than the hub answered")
-    # Large files come from another host, which must not see the user's token.
-    same_host = urlsplit(found.location).netloc == urlsplit(url).netloc
-    return Remote(found.location, found.size, found.etag, build_hf_headers(token=None if same_host else False))
+    return Remote(url, found.size, found.etag)
 
 
 def unavailable(url: str, target: Path, cause: Exception | str) -> HubUnavailable:
@@ -131,7 +127,8 @@ def transfer(remote: Remote, partial: Path) -> Iterator[int]:
 
 
 def append_rest(remote: Remote, partial: Path) -> Iterator[int]:
-    headers = {**remote.headers, "Range": f"bytes={partial.stat().st_size}-", "Accept-Encoding": "identity"}
+    """The hub redirects large files to another host, by an address that expires. requests keeps the token from it."""
+    headers = {**build_hf_headers(), "Range": f"bytes={partial.stat().st_size}-", "Accept-Encoding": "identity"}
     with requests.get(remote.url, headers=headers, stream=True, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT) as response:
         response.raise_for_status()
         # A server that ignores the range sends the whole file again.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import MagicTimeError
 from ..files import check_version, read_json, write_json
-from ..model.card import ModelCard
+from ..model.card import Architecture, ModelCard
 from . import release
 from .kinds import ADAPTER_KINDS, AdapterKind
 from .provenance import MAX_CONFIG_BYTES
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .hub import OnProgress
 
 CARD_VERSION = 1
+MAX_LEVELS, MAX_DEPTH, MAX_WIDTH = 8, 64, 16384
 MINI = Path(__file__).parents[1] / "mini"
 PUBLISHED_MODELS = ("release", "sd15")
 
@@ -116,6 +117,7 @@ def read_card(folder: Path) -> ModelCard:
         fault = error.errors()[0]
         raise MagicTimeError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error
     check_settings(path, document, asdict(card))
+    check_architecture(path, card.architecture)
     for name in "objective", "latent_scale":  # the weights do not show these, and a wrong one gives noise
         if name not in document:
             raise MagicTimeError(f"{path} must give {name}. The release's is {getattr(card, name)}.")
@@ -134,3 +136,16 @@ def check_settings(path: Path, given: dict[str, Any], parsed: dict[str, Any]) ->
             numbers = value if isinstance(value, tuple) else (value,)
             if not numbers or not all(0 < number < math.inf for number in numbers):
                 raise MagicTimeError(f"{path}: {name} must be positive, not {given[name]}.")
+
+
+def check_architecture(path: Path, sizes: Architecture) -> None:
+    """The networks are built before their weights can contradict the card."""
+    widths = *sizes.widths, *sizes.vae_widths
+    if max(len(sizes.widths), len(sizes.vae_widths)) > MAX_LEVELS:
+        raise MagicTimeError(f"{path}: widths and vae_widths may have {MAX_LEVELS} levels at most.")
+    if max(sizes.blocks_per_level, sizes.vae_blocks_per_level, sizes.text_layers) > MAX_DEPTH:
+        raise MagicTimeError(f"{path}: the counts of blocks and of text layers may be {MAX_DEPTH} at most.")
+    if max(*widths, sizes.text_width) > MAX_WIDTH or any(width % 32 for width in widths):
+        raise MagicTimeError(f"{path}: widths must be multiples of 32, up to {MAX_WIDTH:,}.")
+    if sizes.text_width % sizes.text_heads or any(width % sizes.heads for width in sizes.widths):
+        raise MagicTimeError(f"{path}: heads must divide widths, and text_heads must divide text_width.")

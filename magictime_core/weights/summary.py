@@ -15,16 +15,14 @@ from .recognise import identify, weights_in
 
 
 def summarise(path: Path, check: bool = False) -> dict[str, Any]:
-    """Facts about a weight file, an ms-swift folder or a model's folder. None stands for what cannot be told."""
+    """Facts about a weight file, or a folder of them. None stands for what cannot be told."""
+    files = sorted(path.glob("[!.]*.safetensors"))
     if (path / "model.json").is_file():
-        return {
-            "path": str(path),
-            "kind": "model",
-            "description": "a model's folder",
-            "place": "It belongs after --model.",
-            "card": asdict(read_card(path)),
-            "files": {file.name: summarise(file, check)["description"] for file in sorted(path.glob("*.safetensors"))},
-        }
+        what = {"kind": "model", "description": "a model's folder", "place": "It belongs after --model."}
+        return {"path": str(path), **what, "card": asdict(read_card(path)), "files": describe_each(files, check)}
+    if files and weights_in(path) == path:
+        what = {"kind": "folder", "description": "a folder of weights", "place": "Adapters go after --adapters."}
+        return {"path": str(path), **what, "files": describe_each(files, check)}
     file = open_weights(weights_in(path))
     identity = identify(file)
     if check:
@@ -44,6 +42,10 @@ def summarise(path: Path, check: bool = False) -> dict[str, Any]:
     elif identity.kind == "checkpoint":
         summary["parts"] = [part for part in PREFIXES if any(key.startswith(PREFIXES[part]) for key in file.shapes)]
     return summary
+
+
+def describe_each(files: list[Path], check: bool) -> dict[str, str]:
+    return {file.name: summarise(file, check)["description"] for file in files}
 
 
 def adapter_facts(file: WeightFile) -> dict[str, Any]:

@@ -47,7 +47,8 @@ class Handler(QuietHandler):
             return self.answer(hub.refusal or 404, {} if hub.refusal else {"X-Error-Code": "EntryNotFound"})
         content = hub.files[self.path]
         headers = {"X-Linked-Size": len(content), "X-Linked-Etag": f'"{hashlib.sha256(content).hexdigest()}"'}
-        if hub.storage is hub:
+        # Newer clients ask for the facts alone, and get no redirect.
+        if hub.storage is hub or "xet-fileinfo" in self.headers.get("Accept", ""):
             return self.answer(200, headers)
         self.answer(302, {**headers, "Location": hub.storage.url + self.path})
 
@@ -55,6 +56,8 @@ class Handler(QuietHandler):
         hub = self.server
         if self.path not in hub.files:
             return self.answer(404, {})
+        if hub.storage is not hub:
+            return self.answer(302, {"Location": hub.storage.url + self.path})
         start = int(self.headers["Range"][len("bytes=") : -1]) if hub.honours_ranges else 0
         hub.transfers.append((self.path, start, self.headers["Authorization"]))
         body = hub.files[self.path][start:]

@@ -29,6 +29,15 @@ def memory_cap(megabytes=200):
     return limited("RLIMIT_DATA", psutil.Process().memory_info().data + megabytes * 2**20)
 
 
+@contextmanager
+def full_beyond(size):
+    """Writes fail part-way, in the kernel, as on a full disk."""
+    # A module first imported on the full disk would leave a truncated .pyc behind, and never import again.
+    with pytest.MonkeyPatch.context() as patch, limited("RLIMIT_FSIZE", size):
+        patch.setattr(sys, "dont_write_bytecode", True)
+        yield
+
+
 def sparse_file(path, size, start=b""):
     """A file of this many bytes that takes no room: `start`, then zeros."""
     with path.open("wb") as file:

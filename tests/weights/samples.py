@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from magictime_core.model.card import Architecture
 from magictime_core.model.motion import MotionNetwork
 
-SMALL = Architecture(widths=(32, 32), attention_levels=1, blocks_per_level=1, heads=2, text_width=32)
+SMALL = Architecture(widths=(32, 32), attention_levels=1, blocks_per_level=1, heads=2, text_width=32, text_heads=2)
 FOUR_LEVELS = Architecture(widths=(32,) * 4, blocks_per_level=1, heads=2, text_width=32)
 MOTION_LAYER = "down_blocks.0.motion_modules.0.temporal_transformer.proj_in"
 TEXT_LAYER = "text_model.encoder.layers.0.mlp.fc1"

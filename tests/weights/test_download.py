@@ -13,6 +13,7 @@ from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.hub import CHUNK_BYTES, HubUnavailable, download
 from magictime_core.weights.models import locate
 from tests.harness.hub import Hub, only_hub
+from tests.harness.limits import full_beyond
 from tests.weights import samples
 from tests.weights.samples import save
 
@@ -119,12 +120,21 @@ def test_a_hub_that_refuses_or_is_gone_gives_one_message(hub):
         release.fetch(FILE)
 
 
-def test_a_second_run_stays_out_of_a_download(hub):
-    def second_run(*progress):
-        with pytest.raises(MagicTimeError, match="Another run"):
-            release.fetch(FILE)
+@pytest.mark.slow
+def test_a_second_process_stays_out_of_a_download(hub, magictime):
+    file = release.PLAIN_SD15
+    hub.publish(file.repo, file.path, b"weights")
 
-    assert release.fetch(FILE, on_progress=second_run).read_bytes() == CONTENT and starts(hub) == [0]
+    def second_run(*progress):
+        assert "Another run" in magictime("download", "sd15", ok=False).stderr
+
+    assert release.fetch(file, on_progress=second_run).read_bytes() == b"weights" and starts(hub) == [0]
+
+
+def test_a_disk_that_fills_during_a_download_keeps_what_has_come(hub):
+    with pytest.raises(MagicTimeError, match="Cannot write"), full_beyond(2 * CHUNK_BYTES):
+        release.fetch(FILE)
+    assert release.fetch(FILE).read_bytes() == CONTENT and starts(hub) == [0, 2 * CHUNK_BYTES]
 
 
 def test_a_full_or_unwritable_disk_is_reported_before_any_transfer(hub, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.container import first_unusable, open_weights
 from magictime_core.weights.summary import summarise
+from tests.harness.limits import memory_cap, sparse_file
 from tests.weights import samples
 from tests.weights.samples import factors, save
 
@@ -38,6 +40,8 @@ ADAPTER = ROOT / "tests/fixtures/formats/adapter-1.safetensors"
         ({"fc.weight": torch.ones(1)}, "unknown weights, such as fc.weight"),
         ([1, 2], "without weights"),
         ({"a": torch.ones(1).expand(2**50)}, "damaged"),
+        (dict.fromkeys(map(str, range(99)), torch.ones(10**5)), "damaged"),
+        ({key: value.to(torch.int8) for key, value in samples.swift_tensors().items()}, "quantised"),
     ],
 )
 def test_a_file_in_the_wrong_slot_is_named_for_what_it_is(tmp_path, content, message):
@@ -62,6 +66,45 @@ def test_files_that_hold_no_usable_weights(tmp_path, content, message):
     (tmp_path / "a.safetensors").write_bytes(content)
     with pytest.raises(MagicTimeError, match=rf"a\.safetensors .*{message}"):
         open_weights(tmp_path / "a.safetensors")
+
+
+def test_weights_that_were_zipped_again_are_not_read_as_noise(tmp_path):
+    original, path = save(tmp_path / "original.ckpt", samples.spatial_tensors()), tmp_path / "a.ckpt"
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name))
+    with pytest.raises(MagicTimeError, match="is compressed"):
+        open_weights(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write(original, "download/original.ckpt")
+    with pytest.raises(MagicTimeError, match="Unpack it"):
+        open_weights(path)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("U16", 8), ("F4", 2), ("F6_E2M3", 3), ("C64", 32)])
+def test_numbers_of_an_unusual_type_give_a_message(tmp_path, dtype, size):
+    header = json.dumps({"a": {"dtype": dtype, "shape": [4], "data_offsets": [0, size]}}).encode()
+    (tmp_path / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
+    with pytest.raises(MagicTimeError, match=r"a\.safetensors"):
+        summarise(tmp_path / "a.safetensors", check=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tensor_without_plain_values_is_unusable():
+    for tensor in torch.ones(0), torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr(), torch.ones(2, device="meta"):
+        assert first_unusable({"odd": tensor}) == "odd"
+
+
+def test_files_past_the_limits_are_refused_before_they_are_read(tmp_path):
+    sparse_file(tmp_path / "header.safetensors", 99 << 20, (90 << 20).to_bytes(8, "little") + b"{")
+    sparse_file(samples.swift_folder(tmp_path / "swift") / "default/adapter_config.json", 1 << 28)
+    (tmp_path / "model").mkdir()
+    sparse_file(tmp_path / "model/model.json", 1 << 28)
+    with zipfile.ZipFile(tmp_path / "index.ckpt", "w") as archive:
+        archive.writestr("archive/data.pkl", bytes(17 << 20))
+    for name in "header.safetensors", "swift", "model", "index.ckpt":
+        with pytest.raises(MagicTimeError, match=rf"{name}.* the limit"), memory_cap(15):
+            summarise(tmp_path / name)
 
 
 def test_a_pickle_never_runs_code(tmp_path):
@@ -105,6 +148,7 @@ def test_a_summary_says_what_is_known_and_what_is_not(tmp_path):
     motion = summarise(save(tmp_path / "m.safetensors", samples.motion_tensors(middle=True)))
     assert "v2" in motion["description"] and (motion["max_frames"], motion["contains_temporal"]) == (32, None)
     assert summarise(ADAPTER.with_name("model-1"))["card"]["objective"] == "velocity"
+    assert summarise(tmp_path)["files"] == {"m.safetensors": motion["description"]}
 
 
 def test_inspect_prints_text_or_json_and_checks_values_when_asked(magictime, tmp_path):
