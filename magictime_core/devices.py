@@ -1,8 +1,14 @@
 """Which device and precision to use, and how much memory is left there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from .errors import MagicTimeError
+
+# Only CUDA has an exception of its own. Apple's GPUs, and the CPU on Unix and on Windows, raise a RuntimeError.
+NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -30,3 +36,14 @@ def spare_memory(device: torch.device) -> float:
     free, total = torch.cuda.mem_get_info(index)
     reachable = min(free + torch.cuda.memory_reserved(index), total * torch.cuda.get_per_process_memory_fraction(index))
     return reachable - torch.cuda.memory_allocated(index)
+
+
+@contextmanager
+def if_memory_runs_out(message: str) -> Iterator[None]:
+    """Give `message` in place of torch's error, on any device."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error).lower() for s in NO_MEMORY):
+            raise MagicTimeError(message) from error
+        raise

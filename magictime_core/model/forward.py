@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..sampling import check_frames
 from . import torch_ops
 from .layers import Layer
 from .motion import MotionNetwork
@@ -56,6 +57,8 @@ class Forward:
         Guidance passes two copies, which share the layers before the text enters. Each of `timesteps` serves an
         equal run of the latents' frames, and each row of `text` [rows, tokens, width] one of the result's.
         """
+        if motion:
+            check_frames(frames, motion.max_frames)
         sites = self.weights.once((unet, motion), lambda: motion.sites(unet) if motion else {})
         time, total = self.time(unet, timesteps, latents.dtype), len(latents) * copies
         residuals = {name: list(tensors) for name, tensors in (control or {}).items()}
@@ -150,10 +153,10 @@ class Forward:
     def resnet(self, x: Tensor, layers: Sequence[Layer], shortcut: Layer | None, time: Tensor | None = None) -> Tensor:
         norm1, conv1, norm2, conv2 = layers
         weight, bias = self.weights.derived(channels_last, conv1)
-        h = F.conv2d(to_channels_first(self.group_norm(x, norm1, silu=True)), weight, padding=1)
-        h = self.group_norm(to_channels_last(h), norm2, silu=True, add=bias[None] if time is None else time + bias)
+        h = self.ops.convolve(self.group_norm(x, norm1, silu=True), weight)
+        h = self.group_norm(h, norm2, silu=True, add=bias[None] if time is None else time + bias)
         weight, bias = self.weights.derived(channels_last, conv2)
-        h = to_channels_last(F.conv2d(to_channels_first(h), weight, padding=1))
+        h = self.ops.convolve(h, weight)
         return self.ops.add_bias(h, x if shortcut is None else self.linear(x, shortcut), bias)
 
     def timed_resnet(self, x: Tensor, block: Layer, time: Tensor) -> Tensor:

@@ -8,11 +8,25 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from . import winograd
 from .layers import NORM_GROUPS
 from .weights import Affine, Norm
 
 MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
 MAX_SCORES = 2**28  # held at once, where attention has no fused kernel
+CPU_SLICE_VALUES = 2**21  # what stays in a CPU's cache, and needs no fresh pages from the system
+
+
+def convolve(x: Tensor, weight: Tensor) -> Tensor:
+    """A 3×3 convolution that keeps the size, without a bias."""
+    wide = min(weight.shape[:2]) >= winograd.MIN_CHANNELS
+    if not (wide and x.is_cpu and x.dtype == torch.float32) or torch.is_grad_enabled():
+        return F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1).contiguous()
+    if x[..., 0].numel() >= winograd.MIN_PIXELS:
+        return winograd.convolve(x, weight)
+    # On so few pixels, torch would spend longer repacking the weights than multiplying by them.
+    patches = rearrange(F.pad(x, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1), "f y x c i j -> f y x (i j c)")
+    return F.linear(patches, rearrange(weight, "out c i j -> out (i j c)"))
 
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
@@ -72,8 +86,14 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
 
 
 def geglu(x: Tensor, layer: Affine) -> Tensor:
-    value, gate = (F.linear(x, weight, bias) for weight, bias in zip(layer.weight.chunk(2), layer.bias.chunk(2)))
-    return value * F.gelu(gate)
+    value, gate = map(Affine, layer.weight.chunk(2), layer.bias.chunk(2))
+    if torch.is_grad_enabled():
+        return F.linear(x, *value) * F.gelu(F.linear(x, *gate))
+    rows, y = x.flatten(0, -2), F.linear(x, *value).flatten(0, -2)
+    count = CPU_SLICE_VALUES // y.shape[1] if x.is_cpu else len(y)
+    for part, result in zip(rows.split(count), y.split(count)):
+        result.mul_(torch.ops.aten.gelu_(F.linear(part, *gate)))
+    return y.view(*x.shape[:-1], -1)
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:

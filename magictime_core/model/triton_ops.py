@@ -22,7 +22,7 @@ from .weights import Affine, Norm
 
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-accumulate = torch_ops.accumulate
+accumulate, convolve = torch_ops.accumulate, torch_ops.convolve
 
 
 class Differentiable(torch.autograd.Function):

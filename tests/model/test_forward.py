@@ -4,10 +4,14 @@ import pytest
 import torch
 
 from benchmarks.peer import RandomSD15, normalise_per_frame, peer_step, peer_unet, peer_vae
-from magictime_core.model import torch_ops
+from magictime_core.devices import if_memory_runs_out
+from magictime_core.errors import MagicTimeError
+from magictime_core.model import torch_ops, winograd
 from magictime_core.model.card import Architecture
 from magictime_core.model.forward import Forward
+from magictime_core.model.motion import MotionNetwork
 from magictime_core.model.text import stack_texts
+from magictime_core.model.weights import Affine
 
 SIZES = Architecture((32, 64, 64), 2, 1, 2, (32, 32, 64, 64), 1, 32, 1, 2)
 CPU, STEP = torch.device("cpu"), torch.tensor([500])
@@ -90,3 +94,34 @@ def test_attention_in_slices_is_attention(monkeypatch):
     q, k, v = torch.randn(2, 3, 10, 8), torch.randn(2, 3, 7, 8), torch.randn(2, 3, 7, 8)
     wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v)
     torch.testing.assert_close(torch_ops.attention_in_slices(q, k, v), wanted)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_way_to_convolve_agrees(seed, monkeypatch):
+    monkeypatch.setattr(winograd, "BATCH", 5 + 20 * seed)
+    frames, height, width = torch.randint(1, 24, (3,), generator=torch.Generator().manual_seed(seed)).tolist()
+    x, weight = torch.randn(1 + frames // 4, height, width, 128), torch.randn(160, 128, 3, 3) / 34
+    wanted = torch.nn.functional.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
+    for least in 0, float("inf"):
+        monkeypatch.setattr(winograd, "MIN_PIXELS", least)
+        assert_close(torch_ops.convolve(x, weight), wanted)
+
+
+def test_geglu_in_slices_is_geglu(monkeypatch):
+    monkeypatch.setattr(torch_ops, "CPU_SLICE_VALUES", 4 * 32)
+    x, layer = torch.randn(3, 5, 8), Affine(torch.randn(64, 8), torch.randn(64))
+    value, gate = torch.nn.functional.linear(x, *layer).chunk(2, -1)
+    assert_close(torch_ops.geglu(x, layer), value * torch.nn.functional.gelu(gate))
+
+
+def test_more_frames_than_the_motion_module_has_positions_for(backbone):
+    unet, motion = backbone.denoiser.diffusion_model, MotionNetwork(SIZES, max_frames=24)
+    with pytest.raises(MagicTimeError, match="1 to 24 frames, not 25"):
+        Forward().unet(unet, motion, torch.randn(25, 4, 8, 8), STEP, torch.randn(1, 7, 32), 25)
+
+
+def test_running_out_of_main_memory_is_one_message():
+    with pytest.raises(MagicTimeError, match="Too large"), if_memory_runs_out("Too large."):
+        torch.empty(2**60, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="shape"), if_memory_runs_out("Too large."):
+        torch.ones(2).view(3)
