@@ -43,7 +43,9 @@ def writing(path: Path, scratch: str) -> Iterator[None]:
     except OSError as error:
         if error.errno is None or (error.filename and scratch not in str(error.filename)):
             raise
-        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
+        held = isinstance(error, PermissionError) and path.is_file()  # Windows replaces no file that is open
+        advice = " Close it in any other program." if held else ""
+        raise MagicTimeError(f"Cannot write {path}: {error.strerror}.{advice}") from error
 
 
 @contextmanager

@@ -11,11 +11,15 @@ import torch
 
 from . import schedule
 from .backbones.base import Backbone, Request, Take
+from .backbones.catalogue import is_transformer
 from .backbones.loading import load_backbone
+from .devices import if_memory_runs_out
 from .errors import MagicTimeError
 from .evaluation.change import best, measure
+from .model.card import Defaults
+from .model.motion import MAX_FRAMES
 from .prompts import TagChoice, checked, chosen_tags, with_tags
-from .sampling import MAX_SEED, warn_if_untrained
+from .sampling import MAX_SEED, check_shape
 from .stages import read_stages
 from .weights.adapter_files import find_adapters, read_base
 from .weights.kinds import ADAPTER_KINDS, AdapterKind
@@ -49,20 +53,12 @@ class Generator:
         """A checked request. Settings that are absent or None take the model's defaults."""
         if not prompt.strip():
             raise MagicTimeError("The prompt is empty.")
-        own, lead = self.backbone.defaults, chosen_tags(tags, self.trained_tags)
-        request = Request(
-            *(with_tags(prompt, lead), own.negative, seed, own.steps, own.cfg, own.frames, own.width, own.height),
-            stages=() if settings.get("official") else read_stages(prompt, lead),
+        lead = chosen_tags(tags, self.trained_tags)
+        stages = () if settings.get("official") else read_stages(prompt, lead)
+        request = filled_in(
+            self.backbone.defaults, prompt=with_tags(prompt, lead), seed=seed, stages=stages, **settings
         )
-        request = replace(request, **{name: value for name, value in settings.items() if value is not None})
-        checked(request.negative)
-        schedule.timesteps(request.steps)
-        if not 0 <= seed <= MAX_SEED:
-            raise MagicTimeError(f"The seed must be from 0 to {MAX_SEED}, not {seed}.")
-        if not 0 <= request.cfg <= 100:
-            raise MagicTimeError(f"cfg must be from 0 to 100, not {request.cfg}.")
         self.backbone.check_shape(request.frames, request.width, request.height)
-        warn_if_untrained(own, request.frames, request.width, request.height)
         return request
 
     def settings(self, request: Request) -> dict[str, Any]:
@@ -79,11 +75,11 @@ class Generator:
         return self.take(request, on_step).frames
 
     def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
-        try:
+        size = f"{request.frames} frames of {request.width}x{request.height}"
+        with if_memory_runs_out(
+            f"The device {self.backbone.device} ran out of memory for {size}. Choose a smaller size."
+        ):
             return self.backbone.take(request, on_step, after)
-        except torch.OutOfMemoryError as error:
-            size = f"{request.frames} frames of {request.width}x{request.height}"
-            raise MagicTimeError(f"The GPU ran out of memory for {size}. Choose a smaller size.") from error
 
     def best_of(
         self, count: int, request: Request, on_step: Callable[[], None], after: Take | None = None
@@ -97,14 +93,29 @@ class Generator:
         return winner
 
 
-def load_generator(choice: ModelChoice) -> Generator:
+def filled_in(own: Defaults, **settings: Any) -> Request:
+    usual = Request("", own.negative, 0, own.steps, own.cfg, own.frames, own.width, own.height)
+    request = replace(usual, **{name: value for name, value in settings.items() if value is not None})
+    checked(request.negative)
+    schedule.timesteps(request.steps)
+    if not 0 <= request.seed <= MAX_SEED:
+        raise MagicTimeError(f"The seed must be from 0 to {MAX_SEED}, not {request.seed}.")
+    if not 0 <= request.cfg <= 100:
+        raise MagicTimeError(f"cfg must be from 0 to 100, not {request.cfg}.")
+    return request
+
+
+def load_generator(choice: ModelChoice, **settings: Any) -> Generator:
+    """A mistake in `settings`, those of the requests to come, is refused before gigabytes are downloaded."""
     strengths = dict.fromkeys(ADAPTER_KINDS, 1.0) | dict(choice.strengths)
     if not all(map(math.isfinite, strengths.values())):
         raise MagicTimeError("An adapter's strength must be a finite number.")
     files = adapters_in(choice.adapters) if choice.adapters else {}
     base = read_base(files.values())
     choice = on_base(choice, base)
-    model = choice.model or "release"
+    model, coming = choice.model or "release", filled_in(Defaults(), **settings)
+    if not is_transformer(model):
+        check_shape(coming.frames, coming.width, coming.height, MAX_FRAMES)
     backbone = load_backbone(
         model, choice.style, choice.checkpoint, choice.device, choice.dtype, motion_module=choice.motion_module
     )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -113,9 +113,9 @@ class Backbone(ABC):
         """How often generating calls `on_step`."""
         return request.steps
 
-    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
-        """A clip that starts on the last frame of `after`, if there is one."""
-        return Take(self.generate(replace(request, start_image=after.frames[-1]) if after else request, on_step))
+    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
+        """Bytes [frames, height, width, 3]."""
+        return self.take(request, on_step).frames
 
     @abstractmethod
     def load(self, part: Part) -> nn.Module:
@@ -157,5 +157,5 @@ class Backbone(ABC):
         """Recompute activations in the backward pass."""
 
     @abstractmethod
-    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
-        """Bytes [frames, height, width, 3]."""
+    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
+        """A clip that starts on the last frame of `after`, if there is one."""

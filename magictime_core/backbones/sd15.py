@@ -213,6 +213,3 @@ class SD15(Backbone):
         noise = sampling.draw_noise(request.seed, request.frames, request.width, request.height)
         latents = self.sample(request, noise, lambda *_: on_step(), after)
         return Take(pictures.as_bytes(self.decode(latents)).cpu().numpy(), latents[-1:])
-
-    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
-        return self.take(request, on_step).frames

@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,12 +15,12 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer, T5EncoderModel
 
 from ..errors import MagicTimeError
-from ..sampling import finite
+from ..model.layers import weighted_layers
+from ..sampling import MAX_SIDE, finite
+from ..schedule import TRAINING_STEPS
 from ..weights.kinds import AdapterKind
-from .base import Backbone, Part, Request
+from .base import Backbone, Part, Request, Take
 from .repository import Repository
-
-TRAINING_TIMESTEPS = 1000
 
 
 class VideoTransformer(Backbone):
@@ -90,17 +91,18 @@ class VideoTransformer(Backbone):
                 f"{self.name} cannot make {frames} frames. "
                 f"Choose one of 1, {step + 1}, {2 * step + 1} and so on, up to {self.max_frames}."
             )
-        if min(width, height) < 1 or width % self.size_step or height % self.size_step:
+        if any(not 0 < side <= MAX_SIDE or side % self.size_step for side in (width, height)):
             raise MagicTimeError(
-                f"{self.name} cannot make {width}x{height}. Width and height must be multiples of {self.size_step}."
+                f"{self.name} cannot make {width}x{height}. "
+                f"Width and height must be multiples of {self.size_step}, up to {MAX_SIDE}."
             )
 
     def layers(self, part: Part) -> dict[str, nn.Module]:
         if part == "text_encoder":
-            return weighted_layers(self.text_encoder, f"text_encoders.{self.text_name}.transformer.")
+            return weighted_layers(self.text_encoder, f"text_encoders.{self.text_name}.transformer")
         if part == "vae":
-            return weighted_layers(self.vae, "vae.")
-        found = weighted_layers(self.transformers()[0], "diffusion_model.")
+            return weighted_layers(self.vae, "vae")
+        found = weighted_layers(self.transformers()[0], "diffusion_model")
         return {self.export_name(name): layer for name, layer in found.items()}
 
     @classmethod
@@ -162,7 +164,8 @@ class VideoTransformer(Backbone):
         return 0.0, 1 / self.vae.config.scaling_factor
 
     @torch.no_grad()
-    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
+    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
+        request = replace(request, start_image=after.frames[-1]) if after else request
         self.check(request)
         with self.turn_of("text_encoder"):
             prompt, negative = self.encode_text([request.prompt, request.negative]).chunk(2)
@@ -185,7 +188,7 @@ class VideoTransformer(Backbone):
                 callback_on_step_end=step_ended,
             )
         with self.turn_of("vae"):
-            return self.decode_video(latents)
+            return Take(self.decode_video(latents))
 
     def check(self, request: Request) -> None:
         super().check(request)
@@ -228,11 +231,6 @@ def run_pipeline(pipeline: Any, **arguments: Any) -> Tensor:
     return pipeline(output_type="latent", **arguments).frames[0]
 
 
-def weighted_layers(network: nn.Module, prefix: str) -> dict[str, nn.Module]:
-    kinds = (nn.Linear, nn.Conv2d, nn.Conv3d)
-    return {prefix + name: layer for name, layer in network.named_modules() if isinstance(layer, kinds)}
-
-
 def split_blocks(count: int, split: float) -> dict[AdapterKind, str]:
     """Patterns for the blocks of T, which come first, and those of S (the paper's appendix A.4)."""
     first = round(count * split) if 0 < split < 1 else 0
@@ -243,4 +241,4 @@ def split_blocks(count: int, split: float) -> dict[AdapterKind, str]:
 
 
 def timesteps_at(level: Tensor) -> Tensor:
-    return (level * TRAINING_TIMESTEPS).long().clamp(max=TRAINING_TIMESTEPS - 1)
+    return (level * TRAINING_STEPS).long().clamp(max=TRAINING_STEPS - 1)

@@ -11,11 +11,12 @@ from transformers import UMT5EncoderModel
 
 from ..errors import MagicTimeError
 from ..model.card import Defaults
+from ..schedule import TRAINING_STEPS
 from ..video.pictures import fit_frame
 from ..weights.kinds import AdapterKind
 from .base import Request
 from .repository import Repository
-from .transformer import TRAINING_TIMESTEPS, VideoTransformer, run_pipeline, split_blocks
+from .transformer import VideoTransformer, run_pipeline, split_blocks
 
 NEGATIVE = "still picture, overexposed, blurred, subtitles, worst quality, low quality"
 
@@ -83,7 +84,7 @@ class Wan(VideoTransformer):
 
         if self.boundary is None:
             return read("transformer")
-        return Experts(read("transformer"), read("transformer_2"), self.boundary * TRAINING_TIMESTEPS)
+        return Experts(read("transformer"), read("transformer_2"), self.boundary * TRAINING_STEPS)
 
     def read_vae(self) -> nn.Module:
         return self.repository.network(diffusers.AutoencoderKLWan, "vae", torch_dtype=torch.float32)
@@ -109,7 +110,7 @@ class Wan(VideoTransformer):
     def noised(self, latents: Tensor, noise: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sigma = self.shift * level / (1 + (self.shift - 1) * level)  # spaced as the sampler spaces its steps
         noisy = torch.lerp(latents, noise, sigma.view(-1, 1, 1, 1, 1).to(latents.dtype))
-        return noisy, sigma * TRAINING_TIMESTEPS, noise - latents
+        return noisy, sigma * TRAINING_STEPS, noise - latents
 
     def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
         inputs = self.denoiser_inputs(noisy.to(self.dtype))
