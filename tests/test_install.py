@@ -110,9 +110,10 @@ def installed(wheel, tmp_path):
     return environment
 
 
-def test_the_nodes_requirements_leave_torch_alone():
+def test_the_nodes_requirements_leave_torch_and_transformers_alone():
     assert set(requirements(ROOT)) <= set(PROJECT["dependencies"])
-    assert "torch" not in {library.name for library in needed(requirements(ROOT))}
+    brought = {canonicalize_name(library.name) for library in needed(requirements(ROOT))}
+    assert not brought & {"torch", "numpy", "transformers", "tokenizers", "huggingface-hub"}
 
 
 def test_no_dependency_asks_for_one_exact_torch():
