@@ -29,11 +29,13 @@ def evaluate(
     text_network: Annotated[str | None, option(METRICS, "A CLIP model in place of CLIPSIM's ViT-B/32.")] = None,
     cache: Annotated[Path | None, option(METRICS, "Where features are kept. Default: in torch's cache.")] = None,
     device: Annotated[str | None, option(METRICS, "Such as cpu or cuda:1. Default: the fastest.")] = None,
-    out: Annotated[Path | None, option(GENERATING, "Generate --prompts here, with and without adapters.")] = None,
+    out: Annotated[Path | None, option(GENERATING, "Generate --prompts here, with each method to compare.")] = None,
     model: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
     style: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
     checkpoint: Annotated[Path | None, option(GENERATING, "As for generate.")] = None,
-    adapters: Annotated[Path | None, option(GENERATING, "The adapters to test. Default: the model's own.")] = None,
+    adapters: Annotated[
+        list[Path] | None, option(GENERATING, "The adapters to test, or the model's own. Repeat it to compare recipes.")
+    ] = None,
     runs: Annotated[int, option(GENERATING, "Clips for each prompt. Default: 3.", min=1, max=99)] = 3,
     seed: Annotated[int, option(GENERATING, "The first clip's seed. Default: 0.", min=0)] = 0,
     steps: Annotated[int | None, option(GENERATING, "As for generate.")] = None,
@@ -59,15 +61,15 @@ def evaluate(
     if len(real) > 1:
         raise MagicTimeError(f"{reference} holds generated clips. --reference takes a folder of real ones.")
     if out:
-        from ..evaluation.runs import generate_pairs
+        from ..evaluation.runs import generate_sets
         from ..generation import ModelChoice
 
         texts = [replace(job, name=path.stem) for path, job in destinations(None, prompts, out, "mp4").items()]
-        choice = ModelChoice(model, style, checkpoint, adapters=adapters, device=device)
+        choice = ModelChoice(model, style, checkpoint, device=device)
         width, height = parse_size(size) if size else (None, None)
         shape = {"steps": steps, "cfg": cfg, "frames": frames, "width": width, "height": height}
-        sets = generate_pairs(
-            texts, out, choice, track, runs=runs, seed=seed, overwrite=overwrite, resume=resume, **shape
+        sets = generate_sets(
+            texts, out, choice, adapters or [], track, runs=runs, seed=seed, overwrite=overwrite, resume=resume, **shape
         )
     else:
         texts, sets = read_prompts(prompts) if prompts else [], find_sets(videos or [])

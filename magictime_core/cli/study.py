@@ -20,7 +20,7 @@ def make(
     form: Annotated[
         Literal["pick", "rate"], typer.Option(help="Pick the best clip, or rate each from 1 to 5.")
     ] = "pick",
-    sets: Annotated[int, typer.Option(min=1, help="The most prompts to ask about.")] = 15,
+    sets: Annotated[int, typer.Option(min=1, max=500, help="The most prompts to ask about.")] = 15,
     seed: Annotated[int, typer.Option(help="Decides which prompts are drawn.")] = 0,
 ) -> None:
     """Build the questionnaire as a static page."""

@@ -20,6 +20,9 @@ LONGEST = 320
 def summary_table(report: Report) -> list[list[str]]:
     """A heading, then a row for each metric, with a column for each set."""
     rows = [["", *(scored.name for scored in report.sets)], ["clips", *(str(len(s.clips)) for s in report.sets)]]
+    prompts = [str(scored.scores["amplitude"].samples) for scored in report.sets]
+    if prompts != rows[-1][1:]:
+        rows.append(["prompts", *prompts])
     for metric in report.protocol:
         rows.append([metric, *(_figure(scored.scores[metric]) for scored in report.sets)])
         differences = [scored.differences.get(metric) for scored in report.sets]
@@ -37,7 +40,7 @@ def notes(report: Report) -> list[str]:
     sets = filter(None, [*report.sets, report.reference])
     networks = {metric: protocol for metric, protocol in report.protocol.items() if "network" in protocol}
     return [
-        *(["Brackets hold 95% bootstrap intervals."] if any(len(scored.clips) > 1 for scored in report.sets) else []),
+        *(["Brackets hold 95% intervals."] if any(s.scores["amplitude"].samples > 1 for s in report.sets) else []),
         *(f"{metric}: {'; '.join(f'{k} {v}' for k, v in each.items())}." for metric, each in networks.items()),
         *_mismatches(report),
         *(f"{metric} was not measured. {reason}" for metric, reason in report.skipped.items()),

@@ -1,6 +1,6 @@
-"""Confidence intervals. They are seeded, so that the same data always gives the same interval."""
+"""Confidence intervals of means. The same data always gives the same interval."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +22,23 @@ class Estimate(NamedTuple):
         return f"{self.value:{spec}}{interval}"
 
 
-def bootstrap(
-    values: Sequence[float] | np.ndarray, statistic: Callable[[np.ndarray], float] = np.mean, resamples: int = RESAMPLES
-) -> Estimate:
-    """The percentile bootstrap over the first axis. For a paired comparison, pass the differences."""
+def student(values: Sequence[float] | np.ndarray, lowest: float, highest: float) -> Estimate:
+    """Student's interval, which holds for few samples too, cut to what the mean can be. Pair by passing differences."""
+    from scipy.special import stdtrit
+
+    mean, count = float(np.mean(values)), len(values)
+    if count < 2:
+        return Estimate(mean, None, None, count)
+    reach = float(stdtrit(count - 1, (1 + LEVEL) / 2) * np.std(values, ddof=1) / np.sqrt(count))
+    return Estimate(mean, max(lowest, mean - reach), min(highest, mean + reach), count)
+
+
+def bootstrap(values: Sequence[float] | np.ndarray) -> Estimate:
+    """The percentile bootstrap, which follows a skewed sample but is too narrow for a small one."""
     samples = np.asarray(values, dtype=np.float64)
-    value = float(statistic(samples))
     if len(samples) < 2:
-        return Estimate(value, None, None, len(samples))
+        return Estimate(float(samples.mean()), None, None, len(samples))
     random = np.random.default_rng(0)
-    draws = [statistic(samples[random.integers(len(samples), size=len(samples))]) for _ in range(resamples)]
+    draws = [samples[random.integers(len(samples), size=len(samples))].mean() for _ in range(RESAMPLES)]
     low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return Estimate(value, float(low), float(high), len(samples))
+    return Estimate(float(samples.mean()), float(low), float(high), len(samples))

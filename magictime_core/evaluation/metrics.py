@@ -82,7 +82,8 @@ def _add_similarity(
             values.append(
                 {name: float((rows @ network.embed_text(texts[name]).cpu().numpy()).mean()) for name, rows in features}
             )
-    report.add(network.metric, values, _protocol(network) | {"text": "cut at the network's length; cosine, unscaled"})
+    protocol = _protocol(network) | {"text": "cut at the network's length; cosine, unscaled"}
+    report.add(network.metric, values, protocol, lowest=-1)
 
 
 def _features(scored: Scored, network: Network, cache: Path, track: Track) -> Features:

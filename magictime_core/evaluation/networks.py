@@ -72,6 +72,8 @@ def video_network(source: Path | None, device: torch.device) -> Network:
     model = i3d()
     with _loading(path):
         model.load_state_dict(_published_tensors(path) if standard else _tensors(path))
+    if device.type == "mps":  # it has no 3D pooling before torch 2.9
+        device = torch.device("cpu")
     model.eval().to(device)
 
     def embed(frames: np.ndarray) -> Tensor:

@@ -11,12 +11,12 @@ from ..errors import MagicTimeError
 from ..threads import ahead, frame_threads
 from ..video.clips import Clip
 from .change import FRAMES, SIDE, Change, measure
-from .intervals import RESAMPLES, Estimate, bootstrap
+from .intervals import Estimate, student
 from .sets import ClipSet, sample_frames, subject
 
 FORMAT_VERSION = 1
 DECODED_SIDE = 96  # FFmpeg does most of the shrinking, as it is quicker at it
-MEAN_INTERVAL = f"95% percentile bootstrap, {RESAMPLES} resamples of clips; the runs of one prompt are one sample"
+MEAN_INTERVAL = "95%, from Student's t; the runs of one prompt are one sample"
 
 Track = Callable[[Sequence[Any], str], Iterable[Any]]  # yields the items, showing progress under a label
 
@@ -40,14 +40,14 @@ class Report:
     protocol: dict[str, dict[str, Any]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def add(self, metric: str, values: Sequence[dict[str, float]], protocol: dict[str, Any]) -> None:
-        """Record a metric that has a value for each clip, given those values for each set."""
+    def add(self, metric: str, values: Sequence[dict[str, float]], protocol: dict[str, Any], lowest: float = 0) -> None:
+        """Record a metric that has a value for each clip, from `lowest` to 1, given those values for each set."""
         self.protocol[metric] = protocol | {"interval": MEAN_INTERVAL}
         for scored, own in zip(self.sets, values):
-            scored.values[metric], scored.scores[metric] = own, _mean(own)
+            scored.values[metric], scored.scores[metric] = own, _mean(own, lowest, 1)
             paired = {name: value - values[0][name] for name, value in own.items() if name in values[0]}
             if paired and own is not values[0]:
-                scored.differences[metric] = _mean(paired)
+                scored.differences[metric] = _mean(paired, lowest - 1, 1 - lowest)
 
     def document(self) -> dict[str, Any]:
         return {
@@ -91,11 +91,11 @@ def _measure(clip: Clip) -> Change | str:
         return str(error)
 
 
-def _mean(values: Mapping[str, float]) -> Estimate:
+def _mean(values: Mapping[str, float], lowest: float, highest: float) -> Estimate:
     runs = defaultdict(list)
     for name, value in values.items():
         runs[subject(name)].append(value)
-    return bootstrap([float(np.mean(each)) for each in runs.values()])
+    return student([float(np.mean(each)) for each in runs.values()], lowest, highest)
 
 
 def _document(scored: Scored) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from ..video.read import probe, size_within, stream_frames
 from ..video.write import read_settings
 from .change import FRAMES
 
-WITHOUT, WITH = "base", "adapters"  # the two folders that `evaluate --out` writes
+WITHOUT, WITH = "base", "adapters"  # the folders that `evaluate --out` writes for one set of adapters
+RUN = r"\d{1,2}"
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,15 @@ def find_sets(sources: Sequence[Path]) -> list[ClipSet]:
     """Each folder is a set, and the loose files together are one more."""
     sources = list({side.resolve(): side for source in sources for side in _sides(source)}.values())
     folders = [source for source in sources if source.is_dir()]
-    sets = [_folder_set(name, folder) for name, folder in zip(_distinct_names(folders), folders)]
+    sets = [_folder_set(name, folder) for name, folder in zip(distinct_names(folders), folders)]
     if files := [clip for source in sources if source not in folders for clip in find_clips(source)]:
-        sets.append(ClipSet("(files)", dict(zip(_distinct_names([clip.path for clip in files]), files))))
+        sets.append(ClipSet("(files)", dict(zip(distinct_names([clip.path for clip in files]), files))))
     return sets
 
 
 def subject(name: str) -> str:
     """A clip's name without its run. In ChronoMagic-Bench's layout, 1/rose and 2/rose are runs of one prompt."""
-    return re.sub(r"^\d{1,2}/", "", name)
+    return re.sub(f"^{RUN}/", "", name)
 
 
 def prompts_of(clips: ClipSet, prompts: Sequence[Prompt]) -> dict[str, str]:
@@ -66,10 +67,30 @@ def sample_frames(clip: Clip, longest: int) -> np.ndarray:
     return np.stack(list(stream_frames(clip, size_within(info, longest), chosen, rough=True)))
 
 
+def distinct_names(paths: Sequence[Path]) -> list[str]:
+    """As few of each path's last parts as tell them all apart."""
+    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
+    for depth in range(1, max(map(len, parts), default=0)):
+        names = ["/".join(each[-depth:]) for each in parts]
+        if len(set(names)) == len(names):
+            return names
+    return [str(path) for path in paths]
+
+
 def _sides(source: Path) -> list[Path]:
-    """Clips made with and without adapters are two sets. A mean over both would say nothing about either."""
-    sides = [source / WITHOUT, source / WITH]
-    return sides if all(map(Path.is_dir, sides)) else [source]
+    """Each method in a folder of METHOD/RUN/CLIP is a set. A mean over them all would say nothing about any."""
+    folders = sorted(_subfolders(source), key=lambda folder: (folder.name != WITHOUT, folder.name))
+    methods = [folder for folder in folders if folder.name in (WITHOUT, WITH) or _holds_runs(folder)]
+    return methods if len(methods) > 1 else [source]
+
+
+def _holds_runs(folder: Path) -> bool:
+    runs = _subfolders(folder)
+    return (folder / "1") in runs and all(re.fullmatch(RUN, run.name) for run in runs)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("[!.]*") if path.is_dir()]
 
 
 def _folder_set(name: str, folder: Path) -> ClipSet:
@@ -85,16 +106,6 @@ def _without_suffixes(paths: Sequence[Path]) -> list[str]:
     short = [(path.parent / path.stem).as_posix() for path in paths]
     uses = Counter([*short, *(path.as_posix() for path in paths)])
     return [name if uses[name] == 1 else path.as_posix() for name, path in zip(short, paths)]
-
-
-def _distinct_names(paths: Sequence[Path]) -> list[str]:
-    """As few of each path's last parts as tell them all apart."""
-    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
-    for depth in range(1, max(map(len, parts), default=0)):
-        names = ["/".join(each[-depth:]) for each in parts]
-        if len(set(names)) == len(names):
-            return names
-    return [str(path) for path in paths]
 
 
 def _recorded_prompt(clip: Clip) -> str | None:

@@ -10,10 +10,11 @@ from pydantic import BaseModel, StrictInt
 
 from ..errors import MagicTimeError
 from ..pages import write_page
-from .intervals import Estimate, bootstrap
+from .intervals import Estimate, student
 from .study import CRITERIA, FORMAT_VERSION, Key, read_document
 
 RATINGS = range(1, 6)
+RANGES = {"pick": (0, 1), "rate": (RATINGS[0], RATINGS[-1])}
 
 
 class Answers(BaseModel):
@@ -48,14 +49,14 @@ def answer_files(source: Path) -> list[Path]:
 
 
 def count_answers(key: Key, files: Iterable[Path]) -> Tally:
-    """Each participant's first complete file counts. Participants are resampled, as their answers go together."""
+    """Each participant's first complete file counts. A participant is one sample, as their answers go together."""
     counted: dict[str, Path] = {}
     scores, set_aside = [], {}
     for path in files:
         try:
             saved = read_document(path, Answers, "a file of answers")
             score = _score(key, saved, path)
-        except MagicTimeError as error:
+        except (MagicTimeError, OSError) as error:
             set_aside[path] = str(error)
             continue
         if saved.participant in counted:
@@ -65,9 +66,9 @@ def count_answers(key: Key, files: Iterable[Path]) -> Tally:
             scores.append(score)
     if not scores:
         raise MagicTimeError(" ".join(["There are no complete answers to count.", *list(set_aside.values())[:3]]))
-    table = np.array(scores)
+    table, limits = np.array(scores), RANGES[key.form]
     results = {
-        criterion: {method: bootstrap(table[:, row, column]) for column, method in enumerate(key.methods)}
+        criterion: {method: student(table[:, row, column], *limits) for column, method in enumerate(key.methods)}
         for row, criterion in enumerate(CRITERIA)
     }
     return Tally(len(scores), results, set_aside)
@@ -101,6 +102,6 @@ def describe(key: Key, counted: Tally) -> tuple[str, str]:
 
 def write_plot(path: Path, key: Key, counted: Tally) -> None:
     title, figure = describe(key, counted)
-    low, high = (0, 1) if key.form == "pick" else (RATINGS[0], RATINGS[-1])
+    low, high = RANGES[key.form]
     scale = {"low": low, "high": high, "figure": f"{{:{figure}}}"}
     write_page(path, "tally.svg.j2", title=title, methods=key.methods, results=counted.results, **scale)

@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg, stats
 
 from magictime_core.evaluation import frechet
-from magictime_core.evaluation.intervals import bootstrap
+from magictime_core.evaluation.intervals import bootstrap, student
 
 
 def features(seed, clips, rows, width, shift=0.0):
@@ -63,6 +63,13 @@ def test_the_bootstrap_agrees_with_scipy():
     assert bootstrap(values) == pytest.approx((values.mean(), theirs.low, theirs.high, 60), abs=0.025)
 
 
+@pytest.mark.parametrize("count", [2, 3, 8, 40])
+def test_the_interval_holds_the_true_mean_19_times_in_20_however_few_the_samples(count):
+    estimates = [student(values, 0, 1) for values in np.random.default_rng(0).normal(0.5, 0.1, (2000, count))]
+    assert np.mean([0 <= each.low <= 0.5 <= each.high <= 1 for each in estimates]) == pytest.approx(0.95, abs=0.015)
+
+
 def test_one_sample_has_no_interval():
+    assert f"{student([0.5], 0, 1):.2f}" == "0.50"
     assert f"{bootstrap([0.5]):.2f}" == "0.50"
     assert f"{bootstrap([0.5, 0.5]):.1f}" == "0.5 [0.5, 0.5]"

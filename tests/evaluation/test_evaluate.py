@@ -142,6 +142,29 @@ def test_a_prompt_file_is_generated_in_pairs_in_the_benchmarks_layout(magictime,
     assert "other settings" in magictime(*arguments, "--resume", "--seed", 9, ok=False).stderr
 
 
+@pytest.mark.slow
+def test_two_recipes_are_generated_on_the_same_seeds_and_stay_two_sets(tmp_path, capsys):
+    from magictime_core.weights.models import MINI
+
+    recipes = [tmp_path / "whole/out", tmp_path / "no T/out"]
+    for folder in recipes:
+        shutil.copytree(MINI, folder, ignore=lambda _, names: [name for name in names if "adapter" not in name])
+    (recipes[1] / "temporal_adapter.safetensors").unlink()
+    (tmp_path / "prompts.txt").write_text("a red flower blooms")
+    out = tmp_path / "bench"
+    options = {"prompts": tmp_path / "prompts.txt", "out": out, "runs": 1, "steps": 2, "metrics": "none"}
+    for mistake, message in (tmp_path, "holds no adapters"), (recipes[0], "a name of its own"):
+        with pytest.raises(MagicTimeError, match=message):
+            evaluate(adapters=[mistake, recipes[0]], **options)
+    assert not out.exists()
+    evaluate(adapters=recipes, as_json=True, **options)
+    whole, still = json.loads(capsys.readouterr().out)["sets"]
+    assert (whole["name"], still["name"]) == ("whole-out", "no T-out")
+    assert still["differences"]["amplitude"]["value"] < -0.05
+    assert [read_settings(path)["seed"] for path in out.rglob("*.mp4")] == [0, 0]
+    assert [each.name for each in find_sets([out])] == ["no T-out", "whole-out"]
+
+
 def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path):
     for name in "base/1/rose", "base/1/ice", "adapters/1/rose":
         write_video(tmp_path / f"{name}.mp4", growing(), 8)
@@ -158,7 +181,7 @@ def test_resuming_never_mixes_in_adapters_that_were_trained_again(tmp_path):
     adapter, file = read_adapter(find_adapters(MINI)["text"], "text"), tmp_path / "mine/text.safetensors"
     write_adapter(file, adapter)
     (tmp_path / "prompts.txt").write_text("a red flower blooms")
-    paths = {"prompts": tmp_path / "prompts.txt", "out": tmp_path / "out", "adapters": file.parent}
+    paths = {"prompts": tmp_path / "prompts.txt", "out": tmp_path / "out", "adapters": [file.parent]}
     options = {"model": "mini", "runs": 1, "steps": 1, "metrics": "none", "resume": True, **paths}
     evaluate(**options)
     evaluate(**options)

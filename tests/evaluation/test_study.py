@@ -125,9 +125,8 @@ def test_the_tally_sets_bad_files_aside_and_plots_the_rest(studies, magictime, t
     assert "Participants: 20." in printed and printed.count("Set aside") == 6
     for reason in "duplicate", "incomplete", "another study", "does not offer", "format version 2", "not UTF-8":
         assert reason in printed
-    share = re.search(r"75% \[(\d+)%, (\d+)%\]", printed)
-    assert 50 <= int(share[1]) <= 60 and 90 <= int(share[2]) <= 95
-    assert list(ElementTree.parse(plot).getroot().itertext()).count(share[0]) == len(CRITERIA)
+    share = "75% [54%, 96%]"  # 15 of 20, give or take 2.093 standard errors
+    assert share in printed and list(ElementTree.parse(plot).getroot().itertext()).count(share) == len(CRITERIA)
 
 
 def test_a_study_that_nobody_took_has_no_result(studies, magictime, tmp_path):
