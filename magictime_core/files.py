@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,11 +47,15 @@ def writing(path: Path, scratch: str) -> Iterator[None]:
         raise MagicTimeError(f"Cannot write {path}: {error.strerror}.{advice}") from error
 
 
+def scratch_name() -> str:
+    return f".partial-{uuid.uuid4().hex[:12]}"
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path with the same suffix, which becomes `path` only if the block succeeds. It may be a folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    scratch = path.with_name(scratch_name() + path.suffix)
     try:
         with writing(path, scratch.name):
             yield scratch
@@ -81,8 +84,11 @@ def require_free(path: Path, overwrite: bool = False) -> None:
     if taken and not overwrite:
         raise MagicTimeError(f"{path} already exists. Choose another name, or pass --overwrite.")
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    # Not `tempfile`: on Windows it takes a refusal for a name that is in use, and tries two billion others.
+    trial = (path.parent if path.is_file() else nearest) / scratch_name()
     try:
-        tempfile.TemporaryFile(dir=path.parent if path.is_file() else nearest).close()
+        trial.touch()
+        trial.unlink()
     except OSError as error:
         raise MagicTimeError(f"Cannot write {path}: {error.strerror}.") from error
 

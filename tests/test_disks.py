@@ -2,7 +2,7 @@
 
 import errno
 import os
-import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,7 +42,7 @@ def test_a_full_disk_stops_a_build_and_is_held_against_no_clip(tmp_path, room):
 
 
 def test_a_page_that_cannot_be_written_is_refused_before_any_scoring(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "TemporaryFile", refuse(errno.EROFS))
+    monkeypatch.setattr(Path, "touch", refuse(errno.EROFS))
     with pytest.raises(MagicTimeError, match=r"Cannot write .*page.html"):
         evaluate([tmp_path / "never looked for"], page=tmp_path / "page.html")
 

@@ -47,7 +47,8 @@ def converter(
 def _scaling(frame: av.VideoFrame, width: int, height: int, rough: bool, hdr: bool) -> list[str]:
     untagged = "bt2020" if hdr else "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"  # as players do
     matrix = MATRICES.get(frame.colorspace, untagged)
-    flags = f"{'area' if rough else 'bicubic+accurate_rnd'}+full_chroma_int"
+    averaged = rough and frame.width >= 2 * width  # FFmpeg 7's `area` shifts what it enlarges, as it would the colour
+    flags = f"{'area' if averaged else 'bicubic+accurate_rnd'}+full_chroma_int"
     to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:flags={flags}:threads={1 if rough else 0}"
     if rough and frame.width > 2 * ROUGH_SAMPLES * width:
         return [f"scale={ROUGH_SAMPLES * width}:{ROUGH_SAMPLES * height}:flags=neighbor:threads=1", to_rgb]

@@ -81,6 +81,8 @@ def read_timeline(path: Path) -> Timeline:
 @lru_cache(maxsize=32)
 def _read_timeline(path: Path, _version: object) -> Timeline:
     with open_video(path) as (container, stream):
+        if container.format.name.startswith("mov"):  # its count is the length of its index, and no mere claim
+            _check_length(path, stream.frames)
         source = _limited(path, packets(container, stream))
         opening: deque[av.Packet] = deque(maxlen=MAX_OPENING)
         first = next(decode(stream, _noted(source, opening)), None)
@@ -124,7 +126,11 @@ def _noted(source: Iterable[av.Packet], notes: deque[av.Packet]) -> Iterator[av.
 
 
 def _limited(path: Path, source: Iterable[av.Packet]) -> Iterator[av.Packet]:
-    for number, packet in enumerate(source):
-        if number == MAX_FRAMES:
-            raise MagicTimeError(f"{path} has more than {MAX_FRAMES:,} frames, the limit. Split it first.")
+    for count, packet in enumerate(source, 1):
+        _check_length(path, count)
         yield packet
+
+
+def _check_length(path: Path, frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise MagicTimeError(f"{path} has more than {MAX_FRAMES:,} frames, the limit. Split it first.")

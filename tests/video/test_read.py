@@ -15,6 +15,7 @@ from magictime_core.video.clips import Clip, find_clips
 from magictime_core.video.pictures import picture_size, read_picture
 from magictime_core.video.read import probe, read_frames, stream_frames
 from tests.harness.comfyui import ROOT
+from tests.harness.limits import memory_cap
 from tests.video.made import colour_error, encoded, ffmpeg, numbered, numbers, scene
 
 H264 = "-pix_fmt yuv420p -g 12 -sc_threshold 0 -bf 3"
@@ -165,11 +166,19 @@ def test_sound_alone_is_not_a_video(tmp_path):
         probe(Clip(tmp_path / "song.mp4"))
 
 
-@pytest.mark.parametrize(("limit", "message"), [("MAX_FRAMES", "more than 10 frames"), ("MAX_VIDEO_PIXELS", "larger")])
-def test_limits(limit, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, limit, 10)
-    with pytest.raises(MagicTimeError, match=message):
-        probe(Clip(encoded(tmp_path / "big.mp4", numbered(20))))
+@pytest.mark.parametrize("name", ["long.mp4", "long.mkv", "long.avi"])
+def test_too_many_frames(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_FRAMES", 10)
+    assert probe(Clip(encoded(tmp_path / f"not {name}", numbered(10)))).frames == 10
+    with pytest.raises(MagicTimeError, match="more than 10 frames"):
+        probe(Clip(encoded(tmp_path / name, numbered(11))))
+
+
+@pytest.mark.parametrize("name", ["huge.mov", "huge.avi"])
+def test_a_frame_past_the_limit_is_refused_before_it_takes_memory(name, tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "color=size=9000x9000", "-frames:v", 1, "-c:v", "mjpeg", tmp_path / name)
+    with pytest.raises(MagicTimeError, match="larger than 8192x8192"), memory_cap(60):
+        probe(Clip(tmp_path / name))
 
 
 def test_a_range_counts_from_its_start_and_must_exist(video):
