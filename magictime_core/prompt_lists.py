@@ -1,7 +1,10 @@
 """Lists of prompts, from text, CSV or JSON files."""
 
 import re
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from .errors import MagicTimeError
@@ -9,6 +12,8 @@ from .files import read_json, read_text
 from .tables import Row, column_name, read_table
 
 TEXT_COLUMNS = ("prompt", "prompts", "text", "caption")
+NEGATIVE_COLUMNS = ("negative", "negative_prompt")
+MAX_PROMPTS, MAX_LIST_BYTES = 100_000, 16 * 2**20
 MAX_NAME_BYTES = 200
 UNSAFE_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
 
@@ -19,6 +24,7 @@ class Prompt:
     name: str | None = None  # a file name without its suffix: safe on every system, and unique in its list
     negative: str | None = None
     seed: int | None = None
+    where: str = field(default="", compare=False)  # its file and line, to begin a message with
 
 
 def read_prompts(path: Path) -> list[Prompt]:
@@ -26,17 +32,24 @@ def read_prompts(path: Path) -> list[Prompt]:
     readers = {".txt": _text_rows, ".csv": _table_rows, ".tsv": _table_rows, ".json": _json_rows}
     if path.suffix.lower() not in readers:
         raise MagicTimeError(f"{path} is not a prompt list. Use a .txt, .csv or .json file.")
-    prompts, names = [], set()
-    for row in readers[path.suffix.lower()](path):
-        prompt = _prompt(row)
-        if prompt.name:
-            if prompt.name.casefold() in names:  # Windows and macOS ignore case
-                raise MagicTimeError(f"{row.where}: the name {prompt.name!r} is used twice. Give each prompt its own.")
-            names.add(prompt.name.casefold())
-        prompts.append(prompt)
+    prompts = [_prompt(row) for row in readers[path.suffix.lower()](path)]
     if not prompts:
         raise MagicTimeError(f"{path} holds no prompts.")
+    file_names(prompts)
     return prompts
+
+
+def file_names(prompts: Iterable[Prompt]) -> dict[str, Prompt]:
+    """Each prompt under its own name, or else under its number and first words."""
+    named: dict[str, tuple[str, Prompt]] = {}
+    for number, prompt in enumerate(prompts, start=1):
+        words = "-".join(re.findall(r"\w+", prompt.text.lower()))[:40]
+        name = prompt.name or f"{number:04}-{words}".rstrip("-")
+        on_disk = unicodedata.normalize("NFD", name).casefold()  # as macOS compares names; Windows ignores case too
+        if on_disk in named:
+            raise MagicTimeError(f"{prompt.where}: the name {name!r} is used twice. Give each prompt its own.")
+        named[on_disk] = name, prompt
+    return dict(named.values())
 
 
 def _prompt(row: Row) -> Prompt:
@@ -51,23 +64,33 @@ def _prompt(row: Row) -> Prompt:
         raise MagicTimeError(f"{row.where}: {name[:60]!r} cannot be a file name. Use letters, digits, - and _.")
     if seed is not None and not 0 <= seed < 2**64:
         raise MagicTimeError(f"{row.where}: the seed must be between 0 and 2^64 - 1, not {seed}.")
-    return Prompt(text, name or None, row.first("negative", "negative_prompt") or None, seed)
+    return Prompt(text, name or None, row.first(*NEGATIVE_COLUMNS) or None, seed, row.where)
+
+
+def _check_count(path: Path, entries: Iterable[object]) -> None:
+    if list(islice(entries, MAX_PROMPTS, MAX_PROMPTS + 1)):
+        raise MagicTimeError(f"{path} has over {MAX_PROMPTS:,} entries, the limit for a prompt list. Split it.")
 
 
 def _text_rows(path: Path) -> list[Row]:
-    lines = enumerate(map(str.strip, read_text(path).split("\n")), start=1)
-    return [Row([("prompt", text)], f"{path}, line {line}") for line, text in lines if text and text[0] != "#"]
+    text = read_text(path, MAX_LIST_BYTES)
+    _check_count(path, re.finditer(r"\S.*", text))
+    lines = enumerate(map(str.strip, text.split("\n")), start=1)
+    return [Row([("prompt", line)], f"{path}, line {number}") for number, line in lines if line and line[0] != "#"]
 
 
 def _table_rows(path: Path) -> list[Row]:
+    # Spreadsheets may save a million rows that hold only separators.
+    _check_count(path, re.finditer(r"[^\s,;].*", read_text(path, MAX_LIST_BYTES)))
     return read_table(path, (*TEXT_COLUMNS, "name"))
 
 
 def _json_rows(path: Path) -> list[Row]:
-    document = read_json(path)
+    document = read_json(path, MAX_LIST_BYTES)
     entries = document.get("prompts") if isinstance(document, dict) else document
     if not isinstance(entries, list):
         raise MagicTimeError(f'{path} must hold a list of prompts, each a string or {{"prompt": "..."}}.')
+    _check_count(path, entries)
     return [_json_row(entry, f"{path}, entry {number}") for number, entry in enumerate(entries, start=1)]
 
 
@@ -76,7 +99,7 @@ def _json_row(entry: object, where: str) -> Row:
     if not isinstance(fields, dict):
         raise MagicTimeError(f'{where} must be a string or {{"prompt": "..."}}.')
     cells = {column_name(key): value for key, value in fields.items() if value is not None}
-    for column in (*TEXT_COLUMNS, "negative", "negative_prompt"):
+    for column in TEXT_COLUMNS + NEGATIVE_COLUMNS:
         if not isinstance(cells.get(column, ""), str):
             raise MagicTimeError(f"{where}: {column} must be a string.")
     # JSON can hold half of a surrogate pair, which no file or tokeniser takes.

@@ -13,6 +13,8 @@ TagChoice = Literal["auto", "on", "off"]
 def checked(prompt: str) -> str:
     if len(prompt) > MAX_PROMPT_LENGTH:
         raise MagicTimeError(f"A prompt may have {MAX_PROMPT_LENGTH:,} characters; this one has {len(prompt):,}.")
+    if any("\ud800" <= character <= "\udfff" for character in prompt):  # how Python keeps bytes that it cannot decode
+        raise MagicTimeError("The prompt is not valid text. Set the terminal, or the script that gave it, to UTF-8.")
     return prompt
 
 

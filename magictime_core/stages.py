@@ -81,4 +81,4 @@ def stack_stages(embeddings: Sequence[Tensor]) -> Tensor:
 def blend(embeddings: Tensor, points: Sequence[float], frames: int) -> Tensor:
     """[stages, tokens, width] to [frames, tokens, width]. Each frame mixes the two stages that it lies between."""
     shares = np.stack([np.interp(np.linspace(0, 1, frames), points, only) for only in np.eye(len(points))], axis=1)
-    return torch.tensordot(torch.from_numpy(shares).to(embeddings), embeddings, dims=1)
+    return torch.tensordot(torch.from_numpy(shares).float().to(embeddings), embeddings, dims=1)  # MPS has no float64

@@ -17,6 +17,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.generation import ModelChoice, load_generator
 from magictime_core.presets import plan_steps
 from magictime_core.video.clips import Clip
+from magictime_core.video.pictures import read_picture
 from magictime_core.video.read import probe, stream_frames
 from magictime_core.video.write import read_settings, write_video
 from tests.test_generate import PROMPT, SMALL, clip_of, generate
@@ -110,6 +111,15 @@ def test_a_clip_starts_and_ends_on_photos_as_a_viewer_shows_them(mini, flower, t
     assert read_settings(tmp_path / "out")["start_image"] == "first.png"
 
 
+def test_a_photo_with_a_tag_of_the_wrong_type_is_still_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x010F: "phone", 0x0112: 6})
+    text_as_resolution = exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a")
+    Image.linear_gradient("L").save(tmp_path / "odd.jpg", exif=text_as_resolution)
+    picture = read_picture(tmp_path / "odd.jpg", 8, 8)
+    assert picture[:, 0].min() > 200 and picture[:, -1].max() < 50
+
+
 def test_stages_that_all_say_the_same_give_the_plain_clip(mini):
     staged = "a flower: red -> red @20% -> red"
     assert gap(clip_of(mini, staged), clip_of(mini, "a flower, red")) <= 1
@@ -174,8 +184,8 @@ def test_restyling_strays_further_with_strength(tmp_path):
         (["--start-image", "bud.png", "--end-image", "bud.png", "--frames", 2], "fill the whole clip"),
         (["--then", "more", "--frames", 1], "fill the whole clip"),
         (["--then", " "], "empty"),
-        (["--seconds", 0], "must make 2 to"),
-        (["--seconds", "inf"], "must make 2 to"),
+        (["--seconds", 0], "from 2 frames to"),
+        (["--seconds", "inf"], "from 2 frames to"),
         (["--seconds", 2, "--fps", 0], "frame rate"),
         (["--restyle", "absent.mp4"], "absent.mp4"),
         (["--restyle", "real", "--restyle-strength", 1.5], "at most 1"),

@@ -2,14 +2,23 @@
 
 import json
 import shutil
+import struct
+import subprocess
+import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from magictime_core.cli import app
+from magictime_core.cli.generate import parse_size
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import best, measure
 from magictime_core.generation import ModelChoice, load_generator
@@ -19,6 +28,8 @@ from magictime_core.video.read import probe
 from magictime_core.video.write import read_settings
 from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
 from magictime_core.weights.models import MINI
+from tests.harness.comfyui import ROOT
+from tests.harness.limits import memory_cap, sparse_file
 
 PROMPT = "a red flower blooms"
 SMALL = {"frames": 4, "width": 64, "height": 64, "steps": 2}
@@ -75,7 +86,6 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([PROMPT, "--frames", "64"], "--seconds"),
         ([PROMPT, "--size", "100x100"], "multiples of 8"),
         ([PROMPT, "--size", "big"], "width and a height"),
         ([PROMPT, "--steps", "0"], "steps must be"),
@@ -86,7 +96,9 @@ def test_nothing_is_overwritten_unasked(tmp_path):
         ([PROMPT, "--device", "abacus"], "abacus"),
         ([PROMPT, "--model", "maxi"], "no model called maxi"),
         ([" "], "empty"),
-        (["x" * 10_001], "10,000 characters"),
+        (["caf\udce9"], "not valid text"),
+        ([PROMPT, "--format", "gif"], "--out clip.gif"),
+        (["--prompts", "list.txt"], "--out is a folder"),
         ([], "either one prompt"),
     ],
 )
@@ -94,6 +106,76 @@ def test_bad_input_names_the_cause_and_writes_nothing(tmp_path, arguments, cause
     with pytest.raises(MagicTimeError, match=cause):
         generate(*QUICK, *arguments, "--out", tmp_path / "clip.mp4")
     assert not list(tmp_path.iterdir())
+
+
+def png_header(width, height):
+    chunk = b"IHDR" + struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n\0\0\0\x0d" + chunk + struct.pack(">I", zlib.crc32(chunk)) + b"\0\0\0\0IDAT"
+
+
+@pytest.fixture(scope="module")
+def oversized(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("oversized")
+    (folder / "vast.png").write_bytes(png_header(13_400, 13_400))
+    (folder / "many.txt").write_text("a\n" * 5_000_000)
+    (folder / "many.csv").write_text("prompt\n" + "a\n" * 5_000_000)
+    (folder / "many.json").write_text(json.dumps(["a"] * 100_001))
+    (folder / "long.txt").write_text("a bud\n\n" + "x" * 10_001)
+    sparse_file(folder / "vast.txt", 17 * 2**20)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([PROMPT, "--frames", 10**9], "1 to 32 frames.*--seconds"),
+        ([PROMPT, "--size", "99992x99992"], "from 64 to 2048"),
+        ([PROMPT, "--steps", 10**9], "steps must be"),
+        ([PROMPT, "--seconds", 3601], "3,600 seconds"),
+        ([PROMPT, "--fps", 241], "to 240"),
+        ([PROMPT, *["--then", "more"] * 100], "100 chapters"),
+        ([PROMPT, "--then", "a" + " -> b" * 32], "--then: .* 32 stages"),
+        ([PROMPT, "--start-image", "vast.png"], "vast.png has over 178 megapixels"),
+        (["x" * 10_001], "10,000 characters"),
+        (["--prompts", "long.txt"], "long.txt, line 3: .* 10,000 characters"),
+        (["--prompts", "vast.txt"], "larger than 16 MiB"),
+        *[(["--prompts", f"many.{kind}"], "over 100,000") for kind in ("txt", "csv", "json")],
+    ],
+)
+def test_input_past_a_limit_is_refused_in_little_memory_before_any_download(oversized, monkeypatch, arguments, cause):
+    monkeypatch.chdir(oversized)
+    monkeypatch.delattr("magictime_core.generation.load_backbone")
+    with pytest.raises(MagicTimeError, match=cause), memory_cap(100):
+        generate(*arguments, "--out", "out")
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text("0159٤²xX×*-. \n", max_size=9))
+def test_any_size_gives_two_numbers_or_a_message(size):
+    with suppress(MagicTimeError):
+        assert all(0 <= side < 10**6 for side in parse_size(size))
+
+
+def test_a_list_draws_one_warning(tmp_path, caplog):
+    (tmp_path / "list.txt").write_text("a bud\nice")
+    generate("--prompts", tmp_path / "list.txt", *QUICK, "--frames", 17, "--steps", 1, "--out", tmp_path / "out")
+    assert caplog.text.count("learned clips of 16 frames") == 1
+
+
+@pytest.mark.slow
+def test_two_runs_on_one_folder_never_replace_each_others_clips(tmp_path):
+    (tmp_path / "list.txt").write_text("a bud\nice\na tower")
+    arguments = ["generate", "--prompts", tmp_path / "list.txt", *QUICK, "--then", "more", "--out", tmp_path / "out"]
+
+    def attempt(seed):
+        command = [sys.executable, "-m", "magictime_core.cli", *map(str, arguments), "--seed", str(seed)]
+        return subprocess.run(command, cwd=ROOT, capture_output=True)
+
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(attempt, (0, 1)))
+    statuses = [run.returncode for run in runs]
+    assert sorted(statuses) == [0, 1] and b"already exists" in runs[statuses.index(1)].stderr
+    assert [read_settings(path)["seed"] for path in (tmp_path / "out").iterdir()] == [statuses.index(0)] * 3
 
 
 def test_one_seed_gives_one_clip_whatever_ran_before(mini):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.prompt_lists import Prompt, read_prompts
+from magictime_core.prompt_lists import Prompt, file_names, read_prompts
 
 
 def read(folder, name, text):
@@ -35,6 +35,8 @@ def test_each_format(tmp_path, name, text, expected):
         ("a.docx", "ice", "not a prompt list"),
         ("a.csv", "name,prompt\nfirst,", "line 2 has no prompt"),
         ("a.csv", "name,prompt\nOne,ice\none,bud", "line 3: .* used twice"),
+        ("a.csv", "name,prompt\n0002-ice,bud\n,ice", "line 3: .* used twice"),
+        ("a.csv", "name,prompt\ncaf\u00e9,ice\ncafe\u0301,bud", "line 3: .* used twice"),
         ("a.csv", "prompt,seed\nice,-1", "seed must be between"),
         ("a.json", '[{"prompt": ["ice"]}]', "entry 1: prompt must be a string"),
         *[("a.csv", f"videoid,name\n{name},ice", "file name") for name in ("../up", "C:x", "a\\b", "NUL", "x" * 300)],
@@ -57,3 +59,12 @@ def test_any_json_gives_prompts_or_a_message(tmp_path_factory, document):
     with contextlib.suppress(MagicTimeError):
         for prompt in read(tmp_path_factory.getbasetemp(), "fuzz.json", json.dumps(document)):
             assert prompt.text.encode() and "/" not in (prompt.name or "")
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(["txt", "csv"]), st.text('a1,;"#./\\ \r\n花', max_size=20))
+def test_any_text_gives_safe_names_or_a_message(tmp_path_factory, suffix, text):
+    with contextlib.suppress(MagicTimeError):
+        prompts = read(tmp_path_factory.getbasetemp(), f"fuzz.{suffix}", "prompt,name\n" + text)
+        names = file_names(prompts)
+        assert len(names) == len(prompts) and not any(name[0] == "." or set(name) & set('/\\"\n') for name in names)

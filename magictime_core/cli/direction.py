@@ -1,6 +1,5 @@
-"""The options of `magictime generate` that direct a video. They are checked before any model is loaded."""
+"""The options of `magictime generate` that direct a video."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,41 +7,32 @@ from typing import Any
 
 from ..errors import MagicTimeError
 from ..video.choice import even_frames
-from ..video.clips import MAX_FRAMES, Clip
+from ..video.clips import Clip
 from ..video.pictures import picture_size, read_picture
 from ..video.read import probe, read_frames
+from ..video.write import SMOOTH_FPS, frame_count
 
-SMOOTH_FPS = 24.0
+MAX_CHAPTERS = 100
 
 
-@dataclass(frozen=True)
+@dataclass
 class Direction:
+    """Checked as it is made, which is before any model is loaded."""
+
     start_image: Path | None
     end_image: Path | None
     then: Sequence[str]
     restyle: Path | None
     restyle_strength: float | None
     seconds: float | None
-    fps: float | None
-    best_of: int
+    fps: float | None  # None leaves it to the model
 
-    def frame_rate(self, native: float) -> float:
-        if self.fps is not None:
-            return self.fps
-        return native if self.seconds is None else SMOOTH_FPS
-
-    def frame_count(self) -> int | None:
-        """How many frames to deliver, if not those that are generated."""
-        if self.seconds is None:
-            return None
-        fps = self.frame_rate(SMOOTH_FPS)
-        count = round(self.seconds * fps) if math.isfinite(self.seconds * fps) else 0
-        if not 2 <= count <= MAX_FRAMES:
-            raise MagicTimeError(f"--seconds {self.seconds:g} at --fps {fps:g} must make 2 to {MAX_FRAMES:,} frames.")
-        return count
-
-    def check(self) -> None:
+    def __post_init__(self) -> None:
+        if self.seconds is not None and self.fps is None:
+            self.fps = SMOOTH_FPS
         self.frame_count()
+        if len(self.then) >= MAX_CHAPTERS:
+            raise MagicTimeError(f"A video may have {MAX_CHAPTERS} chapters; this one has {len(self.then) + 1:,}.")
         if self.restyle and self.then:
             raise MagicTimeError("Footage is restyled as one clip. Give either --restyle or --then.")
         if self.restyle_strength is not None and not self.restyle:
@@ -51,6 +41,10 @@ class Direction:
             probe(Clip(self.restyle))
         for path in filter(None, (self.start_image, self.end_image)):
             picture_size(path)
+
+    def frame_count(self) -> int | None:
+        """How many frames to deliver, if not those that are generated."""
+        return None if self.seconds is None or self.fps is None else frame_count(self.seconds, self.fps)
 
     def inputs(self, frames: int, width: int, height: int) -> dict[str, Any]:
         """The fields of a request that come from files."""
@@ -65,5 +59,4 @@ class Direction:
 
     def settings(self) -> dict[str, Any]:
         """What to record with the video. Files go by name alone."""
-        given = {name: value for name, value in vars(self).items() if value and name != "best_of"}
-        return {name: value.name if isinstance(value, Path) else value for name, value in given.items()}
+        return {name: value.name if isinstance(value, Path) else value for name, value in vars(self).items() if value}

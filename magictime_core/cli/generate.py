@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..errors import MagicTimeError
-from ..prompt_lists import Prompt, read_prompts
-from ..prompts import TagChoice
+from ..prompt_lists import Prompt, file_names, read_prompts
+from ..prompts import TagChoice, checked
 from .output import print_json, results
+
+MAX_TRIES = 1000
 
 
 def option(panel: str, text: str, *names: str, **limits: Any) -> Any:
@@ -25,8 +27,9 @@ def generate(
         Path, typer.Option(help="An .mp4, .webm or .gif, or a folder for PNG frames. With --prompts, a folder.")
     ] = ...,  # type: ignore[assignment]
     file_format: Annotated[
-        Literal["mp4", "webm", "gif", "png"], typer.Option("--format", help="With --prompts, each clip's format.")
-    ] = "mp4",
+        Literal["mp4", "webm", "gif", "png"] | None,
+        typer.Option("--format", help="With --prompts, each clip's format. Default: mp4."),
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each clip's path and settings as JSON.")] = False,
     model: Annotated[str | None, option("Model", "release (the default), mini, another name, or a folder.")] = None,
@@ -46,7 +49,7 @@ def generate(
     cfg: Annotated[float | None, option("Sampling", "Guidance. Default: the model's, 8 for the release.")] = None,
     frames: Annotated[int | None, option("Sampling", "Frames to generate. Default: the model's, 16.")] = None,
     size: Annotated[str | None, option("Sampling", "WIDTHxHEIGHT. Default: the model's, 512x512.")] = None,
-    best_of: Annotated[int, option("Sampling", "Try this many seeds; keep the one that transforms.", min=1)] = 1,
+    best_of: Annotated[int, option("Sampling", "Try this many seeds; keep the best.", min=1, max=MAX_TRIES)] = 1,
     preset: Annotated[
         Literal["standard", "draft"], option("Sampling", "draft does under two fifths of the work, to try a prompt.")
     ] = "standard",
@@ -78,16 +81,17 @@ def generate(
 
     jobs = destinations(prompt, prompts, out, file_format)
     width, height = parse_size(size) if size else (None, None)
-    direction = Direction(start_image, end_image, then or [], restyle, restyle_strength, seconds, fps, best_of)
+    direction = Direction(start_image, end_image, then or [], restyle, restyle_strength, seconds, fps)
     for path in jobs:
-        check_output(path, overwrite, direction.frame_rate(8))
-    direction.check()
+        check_output(path, overwrite, direction.fps)
 
     import torch
 
     from ..generation import ModelChoice, load_generator
     from .filming import film
 
+    for job in [*jobs.values(), *(Prompt(text, where="--then") for text in direction.then)]:
+        check_prompt(job, official)
     choice = ModelChoice(
         *(model, style, checkpoint, motion_module, motion_has_temporal, adapters),
         strengths={"spatial": spatial_strength, "temporal": temporal_strength, "text": text_strength},
@@ -95,9 +99,9 @@ def generate(
         device=device,
         dtype=getattr(torch, precision) if precision else None,
     )
-    generator = load_generator(choice)
     shape = {"frames": frames, "width": width, "height": height}
     shared = {"steps": steps, "cfg": cfg, "official": official, "preset": preset, **shape}
+    generator = load_generator(choice, seed=seed, negative=negative, **shared)
     requests = {
         path: [
             generator.request(
@@ -107,23 +111,35 @@ def generate(
         ]
         for path, job in jobs.items()
     }
-    written = film(generator, requests, direction, overwrite)
+    written = film(generator, requests, direction, best_of, overwrite)
     if as_json:
         print_json({"clips": written})
     else:
         results.print(out)
 
 
-def destinations(prompt: str | None, prompts: Path | None, out: Path, file_format: str) -> dict[Path, Prompt]:
+def destinations(prompt: str | None, prompts: Path | None, out: Path, file_format: str | None) -> dict[Path, Prompt]:
+    suffix = "" if file_format == "png" else f".{file_format or 'mp4'}"
     if prompt is not None and prompts is None:
+        if file_format and out.suffix.lower() != suffix:
+            raise MagicTimeError(f"The format of one clip follows its name. Give --out {out.stem}{suffix}.")
         return {out: Prompt(prompt)}
     if prompts is None or prompt is not None:
         raise MagicTimeError("Give either one prompt, in quotes, or a file of them after --prompts.")
-    suffix, jobs = "" if file_format == "png" else f".{file_format}", {}
-    for number, job in enumerate(read_prompts(prompts), start=1):
-        words = "-".join(re.findall(r"\w+", job.text.lower()))[:40].rstrip("-")
-        jobs[out / f"{job.name or f'{number:04}-{words}'}{suffix}"] = job
-    return jobs
+    if out.suffix.lower() in (".mp4", ".webm", ".gif"):
+        raise MagicTimeError(f"With --prompts, --out is a folder. Give --out {out.stem} --format {out.suffix[1:]}.")
+    return {out / f"{name}{suffix}": job for name, job in file_names(read_prompts(prompts)).items()}
+
+
+def check_prompt(job: Prompt, official: bool) -> None:
+    """Find a mistake before any model is downloaded or loaded, and say where it is."""
+    from ..stages import read_stages
+
+    try:
+        checked(job.negative or "")
+        (checked if official else read_stages)(job.text)
+    except MagicTimeError as error:
+        raise MagicTimeError(f"{job.where}: {error}" if job.where else str(error)) from error
 
 
 def parse_size(size: str) -> tuple[int, int]:

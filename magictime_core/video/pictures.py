@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ def read_picture(path: Path, width: int, height: int, crop: Box | None = None) -
         scale = 2 * max(width / (right - left), height / (bottom - top))
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))  # JPEG decodes smaller
         profile = image.info.get("icc_profile")
+        image.info.pop("exif", None)  # already read; Pillow would write it out again, and fails on some cameras' tags
         upright = _eight_bits_opaque(ImageOps.exif_transpose(image))
     if crop:
         shrunk = upright.width / full_width
@@ -52,11 +54,16 @@ def encode_picture(frame: np.ndarray, format: str, **options: int) -> str:
 def _open(path: Path) -> Iterator[Image.Image]:
     Image.init()
     try:
-        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # phones take 108 megapixels
+            image = Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN])
+        with image:
             yield image
+    except Image.DecompressionBombError as error:
+        raise MagicTimeError(f"{path} has over 178 megapixels, the limit for a picture. Scale it down.") from error
     except Image.UnidentifiedImageError as error:
         raise MagicTimeError(f"{path} is not a picture that can be read. Save it as JPEG or PNG.") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError) as error:
         raise MagicTimeError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 

@@ -1,6 +1,7 @@
 """Any number of frames from a few, by FFmpeg's motion-compensated interpolation (the paper's appendix A.8)."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, islice, repeat
@@ -8,30 +9,29 @@ from itertools import chain, islice, repeat
 import av
 import numpy as np
 
-from ..errors import MagicTimeError
-from .clips import MAX_FRAMES
 from .filters import FilterChain
 
 # Two searches for motion, averaged: they agree on real motion, and their mistakes differ.
 SEARCHES = ("me_mode=bidir:mb_size=8:search_param=8", "me_mode=bilat:mb_size=16:search_param=32")
 # FFmpeg moves blocks by whole pixels. Smaller frames are enlarged to about this size, which makes its steps finer.
 WORKING_SIDE = 384
+# FFmpeg holds all the frames between two originals at once. Past this many, frames are shown more than once.
+MAX_STEPS = 32
 MIN_SIDE = 32  # two of the larger blocks
 GREEN_FIRST = [1, 0, 2]  # motion is sought in the first plane; passing RGB off as YUV spares two lossy conversions
 
 
 def retime(frames: Iterable[np.ndarray], length: int, count: int) -> Iterator[np.ndarray]:
-    """Turn `length` uint8 RGB frames into `count`, as they come.
+    """Turn `length` uint8 RGB frames into `count`, which is 2 or more, as they come.
 
     A frame that falls on an original is that original exactly, and the first and last always do.
     """
     if count == length:
         return iter(frames)
-    if not 2 <= count <= MAX_FRAMES:
-        raise MagicTimeError(f"A retimed clip needs from 2 to {MAX_FRAMES:,} frames, not {count:,}.")
-    if length == 1:
-        return (copy for frame in frames for copy in repeat(frame, count))
-    return _interpolate(iter(frames), length, count)
+    made = min(count, MAX_STEPS * (length - 1) + 1)
+    frames = _interpolate(iter(frames), length, made) if length > 1 else frames
+    showings = np.bincount(np.linspace(0, made - 1, count).round().astype(int))
+    return chain.from_iterable(map(repeat, frames, showings))
 
 
 def _interpolate(frames: Iterator[np.ndarray], length: int, count: int) -> Iterator[np.ndarray]:
@@ -53,12 +53,11 @@ def _between(frames: Iterator[np.ndarray], rate: Fraction) -> Iterator[np.ndarra
     """`rate` frames for each one that comes in."""
     first = next(frames)
     graphs = [FilterChain(_picture(first, 0), _filters(first, rate, search)) for search in SEARCHES]
-    for number, frame in enumerate(chain([first], frames)):
-        for graph in graphs:
-            graph.push(_picture(frame, number))
-        for one, other in zip(*map(_ready, graphs), strict=True):
-            mean = (one.astype(np.uint16) + other + 1) // 2
-            yield mean[GREEN_FIRST].transpose(1, 2, 0).astype(np.uint8, order="C")
+    with ThreadPoolExecutor(len(graphs)) as threads:
+        for number, frame in enumerate(chain([first], frames)):
+            for one, other in zip(*threads.map(_step, graphs, repeat(frame), repeat(number)), strict=True):
+                mean = (one.astype(np.uint16) + other + 1) // 2
+                yield mean[GREEN_FIRST].transpose(1, 2, 0).astype(np.uint8, order="C")
 
 
 def _filters(frame: np.ndarray, rate: Fraction, search: str) -> list[str]:
@@ -78,7 +77,11 @@ def _picture(frame: np.ndarray, number: int) -> av.VideoFrame:
     return picture
 
 
-def _ready(graph: FilterChain) -> Iterator[np.ndarray]:
+def _step(graph: FilterChain, frame: np.ndarray, number: int) -> list[np.ndarray]:
+    """The frames that are ready once this one has gone in."""
+    graph.push(_picture(frame, number))
+    ready = []
     with suppress(BlockingIOError):
         while True:
-            yield graph.pull().to_ndarray()
+            ready.append(graph.pull().to_ndarray())
+    return ready

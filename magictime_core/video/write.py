@@ -1,10 +1,12 @@
 """Writing frames as MP4, WebM, GIF or a folder of PNG files, with the settings that made them."""
 
 import json
+import math
 import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,19 +25,33 @@ SETTINGS_FILE = "settings.json"
 FRAME_NAME = re.compile(r"\d{5,}\.png")
 MIN_FPS, MAX_FPS = 0.01, 240
 MAX_GIF_FPS = 50  # browsers slow faster GIFs down to 10 frames a second
+SMOOTH_FPS = 24.0  # for a video that is given a length and no rate
+MAX_SECONDS = 3600
 
 
-def check_output(path: Path, overwrite: bool = False, fps: float = 8) -> None:
+def frame_count(seconds: float, fps: float) -> int:
+    count = round(seconds * fps) if math.isfinite(seconds * fps) else 0
+    if not 0 < seconds <= MAX_SECONDS or count < 2:
+        raise MagicTimeError(
+            f"A video lasts from 2 frames to {MAX_SECONDS:,} seconds, not {seconds:g} s at a frame rate of {fps:g}."
+        )
+    return count
+
+
+def check_output(path: Path, overwrite: bool = False, fps: float | None = None) -> None:
     """Refuse a target that cannot be written, before any time is spent on its frames."""
     _check_format(path, fps)
     _check_replaceable(path)
     require_free(path, overwrite)
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: dict[str, Any] | None = None) -> None:
+def write_video(
+    path: Path, frames: Iterable[np.ndarray], fps: float, settings: dict[str, Any] | None = None, overwrite: bool = True
+) -> None:
     """Write uint8 RGB frames as they come. The suffix picks the format, and none means a folder of PNG files.
 
-    What was at `path` is replaced only once every frame is written.
+    What was at `path` is replaced only once every frame is written. Without `overwrite`, a clip that another run has
+    put there by then is kept.
     """
     _check_format(path, fps)
     _check_replaceable(path)
@@ -43,7 +59,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: 
     frames = _alike(path, frames)
     suffix = _suffix(path)
     if path.is_dir():
-        _refill_folder(path, frames, record)
+        _refill_folder(path, frames, record, overwrite)
         return
     with atomic(path) as scratch:
         if not suffix:
@@ -54,6 +70,8 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, settings: 
             from .encode import encode
 
             encode(scratch, frames, fps, record)
+        if not overwrite:
+            _claim(path)
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:
@@ -85,12 +103,12 @@ def _suffix(path: Path) -> str:
     return path.suffix.lower() if re.fullmatch(r"\.\w{3,4}", path.suffix) else ""
 
 
-def _check_format(path: Path, fps: float) -> None:
+def _check_format(path: Path, fps: float | None) -> None:
     suffix = _suffix(path)
     if suffix not in SUFFIXES:
         raise MagicTimeError(f"Cannot write {path}: use .mp4, .webm, .gif, or no suffix for a folder of PNG frames.")
     fastest = MAX_GIF_FPS if suffix == ".gif" else MAX_FPS
-    if not MIN_FPS <= fps <= fastest:
+    if fps is not None and not MIN_FPS <= fps <= fastest:
         raise MagicTimeError(f"Cannot write {path}: the frame rate must be from {MIN_FPS} to {fastest}, not {fps:g}.")
 
 
@@ -99,9 +117,17 @@ def _check_replaceable(path: Path) -> None:
     if path.exists() and path.is_dir() == bool(_suffix(path)):
         raise MagicTimeError(f"Cannot write {path}: a {'folder' if path.is_dir() else 'file'} has that name.")
     names = {file.name for file in path.glob("[!.]*")} if path.is_dir() else set()
-    others = [name for name in names - {SETTINGS_FILE, "Thumbs.db"} if not FRAME_NAME.fullmatch(name)]
+    others = [name for name in names - {SETTINGS_FILE, "Thumbs.db", "desktop.ini"} if not FRAME_NAME.fullmatch(name)]
     if others or (names and read_settings(path) is None):
         raise MagicTimeError(f"{path} holds files that MagicTime did not write. Choose a new or empty folder.")
+
+
+def _claim(path: Path) -> None:
+    """Of two runs that finish together, only one can create the file, or move a folder to that name."""
+    with suppress(FileExistsError):
+        if _suffix(path):
+            return path.touch(exist_ok=False)
+    require_free(path)
 
 
 def _alike(path: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -127,10 +153,12 @@ def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> No
     write_text(folder / SETTINGS_FILE, record + "\n")
 
 
-def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
+def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str, overwrite: bool) -> None:
     """The folder itself stays, as it may be a mount point or somebody's working directory."""
     with writing(folder, ".partial-"), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         _write_folder(Path(name), frames, record)
+        if not overwrite:
+            _claim(folder / SETTINGS_FILE)
         for file in folder.iterdir():
             if FRAME_NAME.fullmatch(file.name):
                 file.unlink()

@@ -51,6 +51,19 @@ def test_a_failure_keeps_the_earlier_clip_and_success_replaces_it(suffix, tmp_pa
     assert probe(Clip(path)).frames == 2
 
 
+@pytest.mark.parametrize(("name", "folder_is_there"), [("a.mp4", False), ("a", False), ("a", True)])
+def test_a_clip_that_another_run_writes_meanwhile_is_kept(name, folder_is_there, tmp_path):
+    def overtaken():
+        yield from numbered(3)
+        write_video(tmp_path / name, numbered(5), 8)
+
+    if folder_is_there:
+        (tmp_path / name).mkdir()
+    with pytest.raises(MagicTimeError, match="already exists"):
+        write_video(tmp_path / name, overtaken(), 8, overwrite=False)
+    assert probe(Clip(tmp_path / name)).frames == 5 and not list(tmp_path.rglob(".*"))
+
+
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
@@ -102,6 +115,12 @@ def test_retiming_follows_motion_where_a_cross_fade_doubles_the_picture(side):
     assert np.array_equal(result[::2], truth[::2])
     faded = truth[:-1:2] / 2 + truth[2::2] / 2
     assert np.square(result[1::2] - truth[1::2].astype(float)).mean() < np.square(faded - truth[1::2]).mean() / 2
+
+
+def test_a_very_slow_clip_repeats_its_frames_evenly():
+    frames = np.stack([np.full((9, 5, 3), level, np.uint8) for level in (0, 64)])
+    levels = [frame[0, 0, 0] for frame in retime(frames, 2, 20_000)]
+    assert (levels[0], levels[-1]) == (0, 64) and levels == pytest.approx(np.linspace(0, 64, 20_000), abs=2)
 
 
 def test_retiming_reads_only_a_little_ahead():
