@@ -5,6 +5,7 @@ from comfy_api.v0_0_2 import ComfyExtension, io
 from .adapter_loader import MagicAdapterLoader
 from .caption import MagicCaptionVideo
 from .extractor import MagicFrameExtractor
+from .length import MagicVideoLength
 from .model_loader import MagicModelLoader
 from .sampler import MagicTimeSampler
 from .score import MagicScoreClips
@@ -15,6 +16,7 @@ NODES: list[type[io.ComfyNode]] = [
     MagicAdapterLoader,
     MagicTextEncode,
     MagicTimeSampler,
+    MagicVideoLength,
     MagicFrameExtractor,
     MagicCaptionVideo,
     MagicScoreClips,

@@ -5,6 +5,7 @@ from typing import Any
 from comfy_api.v0_0_2 import io
 
 from magictime_core.comfyui import folders
+from magictime_core.model.card import ModelCard
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 PURPOSES = {
@@ -12,7 +13,8 @@ PURPOSES = {
     "temporal": "Adapter T, which makes the subject change over the clip.",
     "text": "The text adapter, which helps the text encoder read prompts that describe a change.",
 }
-SOURCES = "release is the authors' file, downloaded on first use; mini goes with the mini model."
+AUTO = "auto"
+SOURCES = "auto takes mini's file for mini, and otherwise the release's, which is downloaded on first use."
 ANSWERS = {"auto": None, "no": False, "yes": True}
 
 
@@ -22,8 +24,8 @@ class MagicAdapterLoader(io.ComfyNode):
         files = [
             io.Combo.Input(
                 f"{kind}_adapter",
-                folders.choices(kind),
-                default=folders.RELEASE,
+                [AUTO, *folders.choices(kind)],
+                default=AUTO,
                 tooltip=f"{PURPOSES[kind]} {SOURCES} Other files come from models/magictime.",
             )
             for kind in ADAPTER_KINDS
@@ -64,8 +66,8 @@ class MagicAdapterLoader(io.ComfyNode):
                 io.Clip.Input("clip", tooltip="The model's text encoder."),
                 io.Combo.Input(
                     "motion_module",
-                    folders.choices("motion_module"),
-                    default=folders.RELEASE,
+                    [AUTO, *folders.choices("motion_module")],
+                    default=AUTO,
                     tooltip=f"Makes SD1.5 a video model. {SOURCES} Wan and CogVideoX take none.",
                 ),
                 *files,
@@ -88,21 +90,25 @@ class MagicAdapterLoader(io.ComfyNode):
         """Run again when a chosen file has been replaced. Inputs that come from other nodes arrive as None."""
         chosen: dict[folders.Slot, str | None] = {"motion_module": motion_module}
         chosen |= {kind: inputs.get(f"{kind}_adapter") for kind in ADAPTER_KINDS}
-        files = [
-            folders.listed_file(slot, name) for slot, name in chosen.items() if name and name not in folders.BUILT_IN
-        ]
-        return [folders.stamp(path) for path in files]
+        listed = {slot: name for slot, name in chosen.items() if name and name not in (AUTO, *folders.BUILT_IN)}
+        return [folders.stamp(folders.listed_file(slot, name)) for slot, name in listed.items()]
 
     @classmethod
     def execute(
         cls, model: Any, clip: Any, motion_module: str, motion_has_temporal: str = "auto", **inputs: Any
     ) -> io.NodeOutput:
         from magictime_core.comfyui.loader import AdapterChoice, patched
+        from magictime_core.comfyui.models import card_of
+
+        own = folders.RELEASE if card_of(model) == ModelCard() else folders.MINI
+
+        def source(name: str) -> str:
+            return own if name == AUTO else name
 
         choices = [
             AdapterChoice(
-                kind, inputs[f"{kind}_adapter"], inputs[f"{kind}_strength"], inputs.get(f"{kind}_scale") or None
+                kind, source(inputs[f"{kind}_adapter"]), inputs[f"{kind}_strength"], inputs.get(f"{kind}_scale") or None
             )
             for kind in ADAPTER_KINDS
         ]
-        return io.NodeOutput(*patched(model, clip, motion_module, ANSWERS[motion_has_temporal], choices))
+        return io.NodeOutput(*patched(model, clip, source(motion_module), ANSWERS[motion_has_temporal], choices))

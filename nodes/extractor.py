@@ -1,22 +1,16 @@
 """Finds a clip's cuts and chooses its frames."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-from comfy.utils import ProgressBar
 from comfy_api.v0_0_2 import io, ui
 
-from magictime_core.errors import MagicTimeError
 from magictime_core.video.chart import draw_chart
 from magictime_core.video.choice import MAX_COUNT, MAX_CUTS, STRIDE
 from magictime_core.video.clips import ClipInfo, Size
 from magictime_core.video.cuts import SIMILARITY
 from magictime_core.video.extract import Cascade, CascadeName, extract
 
-from .footage import as_images, open_footage
-
-MAX_OUTPUT_PIXELS = 2**28  # 3 GiB as an IMAGE: 32 frames of 4K
+from .footage import as_images, check_batch, open_footage, with_progress
 
 
 class MagicFrameExtractor(io.ComfyNode):
@@ -88,8 +82,9 @@ class MagicFrameExtractor(io.ComfyNode):
         finder = Cascade(cascade, difference or None, similarity)
         with open_footage(video) as footage:
             info = footage.info
-            size = _output_size(info, width, height, count)
-            scan = finder.scan(_with_progress(footage.scanned(finder), info.frames))
+            size = _output_size(info, width, height)
+            check_batch(count, size, "Lower count, or set width.")
+            scan = finder.scan(with_progress(footage.scanned(finder), info.frames))
             extraction = extract(info, scan, count, strategy, seed, max_cuts, stride)
             frames = footage.read(extraction.indices, size)
         chart = as_images(draw_chart(extraction, frames, finder.threshold)[None])
@@ -100,16 +95,6 @@ def _optional(kind: Any, name: str, tooltip: str, **options: Any) -> Any:
     return kind.Input(name, tooltip=tooltip, optional=True, **options)
 
 
-def _output_size(info: ClipInfo, width: int, height: int, count: int) -> Size:
+def _output_size(info: ClipInfo, width: int, height: int) -> Size:
     scale = width / info.width or height / info.height or 1
-    width, height = width or max(1, round(info.width * scale)), height or max(1, round(info.height * scale))
-    if count * width * height > MAX_OUTPUT_PIXELS:
-        raise MagicTimeError(f"{count} frames of {width}x{height} would take over 3 GiB. Lower count, or set width.")
-    return width, height
-
-
-def _with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndarray]:
-    bar = ProgressBar(total)
-    for frame in frames:
-        bar.update(1)  # this is also where Cancel takes effect
-        yield frame
+    return width or max(1, round(info.width * scale)), height or max(1, round(info.height * scale))

@@ -4,12 +4,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from comfy.utils import ProgressBar
 from comfy_api.v0_0_2 import InputImpl
 
 from magictime_core.errors import MagicTimeError
@@ -18,14 +20,35 @@ from magictime_core.video.extract import Cascade
 from magictime_core.video.pictures import fit_frame
 from magictime_core.video.read import probe, read_frames
 
+MAX_BATCH_PIXELS = 2**28  # 3 GiB as an IMAGE: 32 frames of 4K
+
 
 def as_frames(images: torch.Tensor) -> np.ndarray:
-    """One picture or a batch, grey, RGB or RGBA, as uint8 RGB."""
-    return images[..., :3].expand(*images.shape[:-1], 3).mul(255).round_().clamp_(0, 255).byte().cpu().numpy()
+    """One picture or a batch, grey, RGB or RGBA, as uint8 RGB, with white behind transparency."""
+    if images.shape[-1] == 4:
+        images = (images[..., :3] - 1) * images[..., 3:] + 1
+    return images.expand(*images.shape[:-1], 3).mul(255).round_().clamp_(0, 255).byte().cpu().numpy()
 
 
 def as_images(frames: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(frames).float().div_(255)
+
+
+def fitted(images: torch.Tensor, indices: Iterable[int], size: Size) -> np.ndarray:
+    return np.stack([fit_frame(as_frames(images[number]), *size) for number in indices])
+
+
+def check_batch(count: int, size: Size, remedy: str) -> None:
+    width, height = size
+    if count * width * height > MAX_BATCH_PIXELS:
+        raise MagicTimeError(f"{count:,} frames of {width}x{height} would take over 3 GiB. {remedy}")
+
+
+def with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndarray]:
+    bar = ProgressBar(total)
+    for frame in frames:
+        bar.update(1)  # this is also where Cancel takes effect
+        yield frame
 
 
 @dataclass(frozen=True)
@@ -69,13 +92,5 @@ def _trimmed(path: Path, video: Any) -> Clip:
 def _from_images(images: torch.Tensor) -> Footage:
     if not len(images):
         raise MagicTimeError("The video has no frames.")
-
-    def frame(number: int) -> np.ndarray:
-        return as_frames(images[number])
-
     info = ClipInfo(images.shape[2], images.shape[1], np.arange(len(images)) / NOMINAL_FPS)
-    return Footage(
-        info,
-        lambda _: map(frame, range(len(images))),
-        lambda indices, size: np.stack([fit_frame(frame(i), *size) for i in indices]),
-    )
+    return Footage(info, lambda _: map(as_frames, images), partial(fitted, images))

@@ -11,7 +11,7 @@ from magictime_core.sampling import finite
 from magictime_core.video.choice import even_frames
 from magictime_core.video.clips import Size
 
-from .footage import as_images, open_footage
+from .footage import as_images, fitted
 
 
 def encode_given(
@@ -26,8 +26,7 @@ def encode_given(
     """A batch gives its last picture to start on and its first to end on, so that a clip can lead in or out."""
 
     def latents(images: Tensor, indices: list[int]) -> Tensor:
-        with open_footage(images) as footage:
-            return finite(vae.encode(as_images(footage.read(indices, size))), "The VAE")
+        return finite(vae.encode(as_images(fitted(images, indices, size))), "The VAE")
 
     start = None if start_image is None else latents(start_image, [-1])
     if previous_chapter is not None:

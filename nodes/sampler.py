@@ -10,10 +10,12 @@ from magictime_core.presets import Preset
 from magictime_core.sampling import MAX_SEED, MAX_SIDE, MIN_SIDE, SIDE_STEP, draw_noise
 from magictime_core.schedule import TRAINING_STEPS
 
+from .given import encode_given
+
 
 def side(name: str, default: int) -> io.Int.Input:
-    tooltip = f"The {name} in pixels. The release was trained at 512, and mini at 96."
-    return io.Int.Input(name, default=default, min=MIN_SIDE, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
+    tooltip = f"The {name} in pixels, from {MIN_SIDE}. 0 is the model's own: 512 for the release, and 96 for mini."
+    return io.Int.Input(name, default=default, min=0, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
 
 
 class MagicTimeSampler(io.ComfyNode):
@@ -105,11 +107,12 @@ class MagicTimeSampler(io.ComfyNode):
         restyle: Any = None,
         restyle_strength: float = RESTYLE_STRENGTH,
     ) -> io.NodeOutput:
+        from magictime_core.comfyui.models import card_of
         from magictime_core.comfyui.pictures import check_vae, decode
         from magictime_core.comfyui.sampler import check_model, sample
 
-        from .given import encode_given
-
+        own = card_of(model).defaults
+        width, height = width or own.width, height or own.height
         check_model(model, frames, width, height)
         check_vae(vae, model)
         noise = draw_noise(seed, frames, width, height)

@@ -109,7 +109,8 @@ def stand_ins(comfyui, blank_rife):
         yield {
             "MagicModelLoader": {"name": "mini"},
             "MagicTextEncode": {"prompt": PROMPT, "negative_prompt": MINI.negative},
-            "MagicTimeSampler": size | sampling,
+            "MagicTimeSampler": sampling,
+            "MagicVideoLength": {"seconds": 1},
             "KSampler": sampling | {"scheduler": "simple"},  # mini starts from pure noise, which ddim_uniform skips
             "EmptyLatentImage": size,
             "LoraLoader": {"lora_name": "for-mini.safetensors", "strength_model": 0.1},
@@ -153,8 +154,7 @@ def dropped(canvas):
 def with_mini(node, stand_ins):
     if node["class_type"] == "CheckpointLoaderSimple":
         node = {"class_type": "MagicModelLoader", "inputs": {}}
-    inputs = {name: "mini" if value == "release" else value for name, value in node["inputs"].items()}
-    widgets = stand_ins.get(node["class_type"], {})
+    inputs, widgets = node["inputs"], stand_ins.get(node["class_type"], {})
     return node | {"inputs": inputs | {k: v for k, v in widgets.items() if not isinstance(inputs.get(k), list)}}
 
 

@@ -6,7 +6,8 @@ import torch
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.generation import ModelChoice, load_generator
-from tests.harness.workflows import PROMPT, SMALL, error, on_host_route
+from tests.harness.limits import memory_cap
+from tests.harness.workflows import FILES, PROMPT, SMALL, error, on_host_route
 from training.mini.footage import example
 
 STAGED = "a red flower blooms: a closed bud -> half open @30% -> " + "in full bloom, " * 20 + "red"
@@ -74,3 +75,22 @@ def test_contradictory_starts_are_refused(mini):
         mini.run(previous_chapter=chapter, start_image=images(np.zeros((1, 8, 8, 3), np.uint8)))
     with pytest.raises(MagicTimeError, match="same size"):
         mini.run(previous_chapter=chapter, width=96)
+
+
+def test_a_transparent_picture_has_white_behind_it(mini):
+    clear, white = torch.zeros(1, 8, 8, 4), torch.ones(1, 8, 8, 3)
+    assert torch.equal(mini.latents(start_image=clear), mini.latents(start_image=white))
+
+
+def test_files_and_size_can_follow_the_model(mini):
+    model, clip = mini.adapted(**dict.fromkeys(FILES, "auto"))
+    followed = mini.latents(model, positive=mini.encode(clip=clip)[0], width=0, height=0)
+    assert torch.equal(followed, mini.latents(width=96, height=96))
+
+
+def test_a_video_has_the_length_asked_for_and_keeps_its_ends(host, flower):
+    video, frames = host.call("MagicVideoLength", frames=images(flower[::15]), seconds=2, fps=2.5)
+    assert (video.get_duration(), video.get_frame_rate(), video.get_dimensions()) == (2, 2.5, (96, 88))
+    assert_same(frames[[0, -1]], flower[::15])
+    with pytest.raises(MagicTimeError, match="over 3 GiB"), memory_cap():
+        host.call("MagicVideoLength", frames=images(flower), seconds=3600)
