@@ -13,6 +13,7 @@ from .generate import destinations, option, parse_size
 from .output import print_json, print_table, results, track
 
 MAX_LISTED = 50  # clips in a printed table; --json has them all
+RUNS = 3
 METRICS, GENERATING = "The paper's metrics", "Generating the clips"
 
 
@@ -36,7 +37,7 @@ def evaluate(
     adapters: Annotated[
         list[Path] | None, option(GENERATING, "The adapters to test, or the model's own. Repeat it to compare recipes.")
     ] = None,
-    runs: Annotated[int, option(GENERATING, "Clips for each prompt. Default: 3.", min=1, max=99)] = 3,
+    runs: Annotated[int, option(GENERATING, f"Clips for each prompt. Default: {RUNS}.", min=1, max=99)] = RUNS,
     seed: Annotated[int, option(GENERATING, "The first clip's seed. Default: 0.", min=0)] = 0,
     steps: Annotated[int | None, option(GENERATING, "As for generate.")] = None,
     cfg: Annotated[float | None, option(GENERATING, "As for generate.")] = None,
@@ -52,7 +53,7 @@ def evaluate(
 
     if bool(videos) == bool(out) or (out and not prompts):
         raise MagicTimeError("Name the clips to score, or give --prompts and --out to generate them.")
-    if videos and any([model, style, checkpoint, adapters, steps, cfg, frames, size, resume]):
+    if videos and any([model, style, checkpoint, adapters, steps, cfg, frames, size, resume, seed, runs != RUNS]):
         raise MagicTimeError("A model and its settings are for generating: give --prompts and --out, and no clips.")
     if page:
         check_page(page, overwrite)

@@ -24,11 +24,11 @@ class Estimate(NamedTuple):
 
 def student(values: Sequence[float] | np.ndarray, lowest: float, highest: float) -> Estimate:
     """Student's interval, which holds for few samples too, cut to what the mean can be. Pair by passing differences."""
-    from scipy.special import stdtrit
-
     mean, count = float(np.mean(values)), len(values)
-    if count < 2:
+    if np.ptp(values) < 1e-12:  # samples that happen to agree are no proof that all would
         return Estimate(mean, None, None, count)
+    from scipy.special import stdtrit  # only now, so that scoring one clip starts quickly
+
     reach = float(stdtrit(count - 1, (1 + LEVEL) / 2) * np.std(values, ddof=1) / np.sqrt(count))
     return Estimate(mean, max(lowest, mean - reach), min(highest, mean + reach), count)
 

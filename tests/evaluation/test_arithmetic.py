@@ -70,6 +70,6 @@ def test_the_interval_holds_the_true_mean_19_times_in_20_however_few_the_samples
 
 
 def test_one_sample_has_no_interval():
-    assert f"{student([0.5], 0, 1):.2f}" == "0.50"
+    assert f"{student([0.5], 0, 1):.2f}" == f"{student([0.5, 0.5], 0, 1):.2f}" == "0.50"
     assert f"{bootstrap([0.5]):.2f}" == "0.50"
     assert f"{bootstrap([0.5, 0.5]):.1f}" == "0.5 [0.5, 0.5]"

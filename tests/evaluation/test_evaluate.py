@@ -99,6 +99,7 @@ def test_the_page_shows_clips_side_by_side_and_text_as_text(methods, magictime, 
         (["absent"], "absent does not exist"),
         (["."], "no videos"),
         ([".", "--steps=2"], "--out"),
+        ([".", "--runs=2"], "--out"),
     ],
 )
 def test_mistakes_get_one_message(magictime, tmp_path, arguments, message):

@@ -3,6 +3,9 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -18,6 +21,7 @@ from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe
 from tests.evaluation.clips import write_methods
 from tests.harness.comfyui import ROOT
+from tests.harness.limits import memory_cap, sparse_file
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }} é"
 STORED = ROOT / "tests/fixtures/formats/study-1"
@@ -144,6 +148,22 @@ def test_a_broken_clip_leaves_no_half_made_study(methods, magictime, tmp_path):
     (broken / "ice.mp4").write_bytes(b"")
     assert "ice.mp4" in magictime("study", "make", methods[1], broken, "--out", tmp_path / "out", ok=False).stderr
     assert list(tmp_path.iterdir()) == [broken]
+
+
+def test_of_two_runs_on_one_folder_one_makes_a_whole_study(methods, tmp_path):
+    command = [sys.executable, "-m", "magictime_core.cli", "study", "make", *methods, "--out", tmp_path / "out"]
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(lambda _: subprocess.run(command, cwd=ROOT, capture_output=True), range(2)))
+    assert sorted(run.returncode for run in runs) == [0, 1] and not any(b"Traceback" in run.stderr for run in runs)
+    listed = {clip for question in key_of(tmp_path / "out").questions for clip in question.clips}
+    assert {path.stem for path in tmp_path.rglob("*.mp4")} == listed
+
+
+def test_a_huge_file_among_the_answers_is_set_aside_unread(tmp_path):
+    huge = sparse_file(tmp_path / "huge.json", 1 << 28)
+    with memory_cap(100):
+        counted = count_answers(key_of(STORED), [huge, STORED / "scripted-answers.json"])
+    assert counted.participants == 1 and "16 MiB" in counted.set_aside[huge]
 
 
 def test_the_first_stored_format_still_opens():
