@@ -42,15 +42,19 @@ def host(tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     """Lasts for one module only: while Playwright runs, nothing else in this thread can use asyncio.run."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import Error, sync_playwright
 
-    names = ["chromium", "chromium-browser", "google-chrome", "chrome", "Google Chrome"]
-    program = next(filter(None, map(shutil.which, names)), None)
-    if not program:
-        unavailable("Chromium is not on the PATH.")
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    where = (
+        {"executable_path": program} if program else {"channel": "chrome"}
+    )  # which is on no PATH on Windows or macOS
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        try:
+            launched = playwright.chromium.launch(args=flags, **where)
+        except Error as error:
+            unavailable(f"Neither Chromium nor Chrome starts: {error.message}")
+        yield launched
 
 
 @pytest.fixture

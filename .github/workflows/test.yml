@@ -41,18 +41,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - name: Get FFmpeg, Chrome and, on Linux, a torch without CUDA
+      - name: Get FFmpeg and, on Linux, a torch without CUDA
         run: |
           case "$RUNNER_OS" in
             Linux)
               sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends ffmpeg
               python -m pip install torch torchvision torchaudio --index-url https://download.pytorch.org/whl/cpu ;;
-            macOS)
-              brew install ffmpeg
-              echo "/Applications/Google Chrome.app/Contents/MacOS" >> "$GITHUB_PATH" ;;
-            Windows)
-              choco install ffmpeg --yes --no-progress
-              echo "C:/Program Files/Google/Chrome/Application" >> "$GITHUB_PATH" ;;
+            macOS) brew install ffmpeg ;;
+            Windows) choco install ffmpeg --yes --no-progress ;;
           esac
       - run: python -m pip install --editable ".[dev]" --requirement .venv/ComfyUI/requirements.txt
       - run: python -m pytest -ra --ignore tests/test_release.py
