@@ -70,10 +70,8 @@ def report(document: dict[str, Any]) -> str:
         ]
     lines += [f"{name}: skipped. {reason}" for name, reason in document["skipped"].items()]
     lines += [f"{name}: {note}" for name, note in document["cut_captions"].items()]
-    counts = Counter(f"{clip['kind']} by {clip['strategy']}" for clip in clips)
+    counts = Counter(clip["strategy"] for clip in clips)
     counts.update({"held out": sum(clip["held_out"] for clip in clips), "skipped": len(document["skipped"])})
-    lines.append(
-        f"{len(clips)} clips. " + ", ".join(f"{name}: {count}" for name, count in counts.items()).capitalize() + "."
-    )
+    lines.append(f"Clips: {len(clips)} ({', '.join(f'{name}: {count}' for name, count in counts.items())}).")
     stages = ", ".join(f"{kind} {config[kind]['steps']} steps of {config[kind]['batch']}" for kind in config["stages"])
     return "\n".join([*lines, f"Model {config['model']}, preset {config['preset']}: {stages}."])

@@ -9,11 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.tracking import get_available_trackers
 
-from magictime_core.devices import choose_device
+from magictime_core.devices import choose_device, if_memory_runs_out
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import exclusive
 from magictime_core.video.extract import Cascade
@@ -33,7 +32,7 @@ from .video_footage import VideoFootage, buckets
 
 SHAPING = {"captions", "frame_choice", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
 OUT_OF_MEMORY = (
-    "The GPU ran out of memory. Lower micro_batch, width, height or frames, or set gradient_checkpointing or eight_bit."
+    "Memory ran out. Lower micro_batch, width, height or frames, or set gradient_checkpointing or eight_bit."
 )
 
 
@@ -53,16 +52,10 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
             record.check("+".join(kinds), kinds, settings[kinds])
-        accelerator.init_trackers(LOGS)
-        try:
+        with tracking(accelerator), if_memory_runs_out(OUT_OF_MEMORY):
             for kinds in settings:
                 adapters |= model.read_adapters({kind: adapter_path(config.out, kind) for kind in record.trained()})
                 run_stage(StageRun(kinds, config, model, footage, adapters, accelerator), settings[kinds], record)
-        except torch.OutOfMemoryError as error:
-            raise MagicTimeError(OUT_OF_MEMORY) from error
-        finally:
-            for tracker in accelerator.trackers:
-                tracker.finish()
         if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
             tidy_cache(config.cache_folder, footage)
     return record
@@ -86,6 +79,17 @@ def start_accelerator(config: Config) -> Accelerator:
     return Accelerator(
         cpu=choose_device().type == "cpu", log_with=log_with or None, project_dir=config.out, kwargs_handlers=[patient]
     )
+
+
+@contextmanager
+def tracking(accelerator: Accelerator) -> Iterator[None]:
+    """Not `end_training`, which would also end the group of processes."""
+    accelerator.init_trackers(LOGS)
+    try:
+        yield
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
 
 
 @contextmanager

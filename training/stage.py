@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.amp import GradScaler
 
 from magictime_core.backbones.base import Backbone, Request
+from magictime_core.devices import if_memory_runs_out
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import TAGS, with_tags
 from magictime_core.video.write import write_video
@@ -108,31 +109,28 @@ class StageRun:
         """The same prompts and seed each time. A sharded model needs every process to take part."""
         if not (self.accelerator.is_main_process or network.wants_fsdp(self.config)):
             return
-        defaults, borrowed = self.backbone.defaults, "text" not in self.kinds
+        borrowed = "text" not in self.kinds
         prompts = self.config.preview_prompts or [self.footage.clips[self.sampler.pools[0][0]].caption]
         try:
-            if borrowed:
-                network.apply_to(self.backbone, "text_encoder", self.frozen)
-            for number, prompt in enumerate(prompts, 1):
-                request = Request(
-                    with_tags(prompt, self.tags),
-                    defaults.negative,
-                    self.config.seed,
-                    defaults.steps,
-                    defaults.cfg,
-                    self.model.frames,
-                    *self.model.size,
-                )
-                frames = self.backbone.generate(request)
-                if self.accelerator.is_main_process:
-                    path = self.config.out / PREVIEWS / f"{self.name}-{step:06}-{number}.gif"
-                    write_video(path, frames, defaults.fps, {"prompt": request.prompt, "seed": request.seed})
-                    say(f"{self.name} {step}/{self.stage.steps}  preview {path}")
-        except (torch.OutOfMemoryError, MagicTimeError) as error:  # hours of training are worth more than a preview
-            say(f"{self.name} {step}/{self.stage.steps}  no preview: {str(error).splitlines()[0]}")
+            with if_memory_runs_out("memory ran out"):
+                if borrowed:
+                    network.apply_to(self.backbone, "text_encoder", self.frozen)
+                for number, prompt in enumerate(prompts, 1):
+                    self.film(prompt, step, number)
+        except MagicTimeError as error:  # hours of training are worth more than a preview
+            say(f"{self.name} {step}/{self.stage.steps}  no preview: {error}")
         if borrowed:
             self.backbone.unload("text_encoder")
         network.release(self.backbone, "vae")
+
+    def film(self, prompt: str, step: int, number: int) -> None:
+        defaults, prompt, seed = self.backbone.defaults, with_tags(prompt, self.tags), self.config.seed
+        shape = self.model.frames, *self.model.size
+        frames = self.backbone.generate(Request(prompt, defaults.negative, seed, defaults.steps, defaults.cfg, *shape))
+        if self.accelerator.is_main_process:
+            path = self.config.out / PREVIEWS / f"{self.name}-{step:06}-{number}.gif"
+            write_video(path, frames, defaults.fps, {"prompt": prompt, "seed": seed})
+            say(f"{self.name} {step}/{self.stage.steps}  preview {path}")
 
     def result(self) -> dict[str, Any]:
         measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step

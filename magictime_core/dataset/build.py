@@ -14,7 +14,7 @@ from .captioners import Captioner
 from .captioning import Answers, Captioning, Question
 from .export import export_clip
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
-from .ledger import Cells, Ledger, export_path
+from .ledger import Cells, Ledger, export_path, ledger_path
 from .manifest import EXPORT_FOLDER, FORMAT_VERSION, INFO, TABLE, clip_in, read_info, source_folder
 from .report import write_report
 from .store import Store
@@ -84,7 +84,7 @@ def _check_target(source: Path, out: Path) -> None:
         earlier = source_folder(out) / str(info.get("only", ""))
         if earlier != source and earlier.exists():
             raise MagicTimeError(f"{out} was built from {earlier}. Add videos there, or choose another folder.")
-    elif taken:
+    elif taken and not ledger_path(out).exists():
         raise MagicTimeError(f"{out} already exists and is not a dataset. Choose a new or empty folder.")
 
 

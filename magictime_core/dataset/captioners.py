@@ -127,21 +127,19 @@ class LocalCaptioner:
         self._lock = threading.Lock()
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
-        import torch
+        from ..devices import if_memory_runs_out
 
         content = [{"type": "image", "image": Image.fromarray(image)} for image in images]
         chat = [{"role": "user", "content": [*content, {"type": "text", "text": prompt}]}]
         with self._lock:
             if self._failure:
                 raise self._failure
-            try:
+            with if_memory_runs_out(f"{self.model} does not fit in memory. Use a smaller one, or a server."):
                 processor, network = self._loaded = self._loaded or self._load()
                 inputs = processor.apply_chat_template(
                     chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
                 ).to(network.device, network.dtype)
                 output = network.generate(**inputs, max_new_tokens=self.max_tokens, do_sample=False)
-            except torch.OutOfMemoryError as error:
-                raise MagicTimeError(f"{self.model} does not fit in memory. Use a smaller one, or a server.") from error
             tokens = output[0, inputs["input_ids"].shape[1] :]
             if len(tokens) >= self.max_tokens:
                 raise BadAnswer(CUT_OFF)

@@ -21,6 +21,11 @@ MAX_CAPTION_BYTES = 1 << 16
 log = logging.getLogger(__name__)
 
 
+def one_line(text: str) -> str:
+    """Without control codes too, which a terminal would obey."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
 def beside(clip: Path, suffix: str) -> Path:
     """Where a clip's companion file would be. A folder's name has no suffix to replace."""
     clip = clip.absolute()
@@ -35,12 +40,12 @@ def first_file(paths: Iterable[Path]) -> Path | None:
 def own_caption(clip: Path) -> str:
     """The text of the clip's caption file, or nothing if it has none."""
     file = first_file([beside(clip, ".txt"), beside(clip, ".TXT"), Path(f"{clip}.txt"), clip / "caption.txt"])
-    return " ".join(read_text(file, MAX_CAPTION_BYTES).split()) if file else ""
+    return one_line(read_text(file, MAX_CAPTION_BYTES)) if file else ""
 
 
 def caption_in(row: Row) -> str:
     """Beside a title, a description is a video site's, and mostly links."""
-    return " ".join((row.first(*CAPTION_COLUMNS) or ("" if "title" in row else row["description"])).split())
+    return one_line(row.first(*CAPTION_COLUMNS) or ("" if "title" in row else row["description"]))
 
 
 def folder_tables(folder: Path) -> list[Path]:
@@ -66,11 +71,11 @@ def _match(table: Path, names: Sequence[str]) -> dict[str, Row]:
         if key and rows.setdefault(key, row) != row:
             raise MagicTimeError(f"{row.where}: {key!r} is listed twice, with different details.")
     exact = {spelling for name in names for spelling in _spellings(name)}
-    loose = {_folded(key): key for key in rows if key not in exact}
+    loose = {folded(key): key for key in rows if key not in exact}
 
     def key_of(name: str) -> str | None:
         return next(
-            filter(None, (each if each in rows else loose.get(_folded(each)) for each in _spellings(name))), None
+            filter(None, (each if each in rows else loose.get(folded(each)) for each in _spellings(name))), None
         )
 
     keys = {name: found for name in names if (found := key_of(name))}
@@ -90,6 +95,6 @@ def _spellings(name: str) -> list[str]:
     return [name, name.removesuffix(path.suffix), path.name, path.stem, *DOWNLOAD_ID.findall(path.stem)]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """People type names in any case, and a Mac stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()

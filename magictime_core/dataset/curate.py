@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import MagicTimeError
 from ..files import read_json
 from ..tables import Row
-from .companions import DOWNLOAD_ID, beside, caption_in, first_file, own_caption
+from .companions import DOWNLOAD_ID, beside, caption_in, first_file, one_line, own_caption
 from .manifest import Kind, kind_by_folder, read_kind
 
 HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b)([^\s#.,;:!?()]+)")  # not "part #2", nor the end of a link
@@ -110,8 +110,7 @@ def _from_info(path: Path) -> Metadata:
 
 def _text(value: object) -> str:
     """One line that can be saved: JSON can hold NUL, and half of a surrogate pair."""
-    text = value.replace("\0", "").encode(errors="replace").decode() if isinstance(value, str) else ""
-    return " ".join(text.split())
+    return one_line(value.encode(errors="replace").decode()) if isinstance(value, str) else ""
 
 
 def _distinct(tags: list[str]) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ class Ledger(BaseModel):
 
     @classmethod
     def read(cls, dataset: Path) -> "Ledger":
-        path = _ledger_path(dataset)
+        path = ledger_path(dataset)
         try:
             ledger = cls.model_validate_json(read_text(path)) if path.exists() else cls()
         except ValidationError as error:
@@ -58,14 +58,14 @@ class Ledger(BaseModel):
     def write(self, dataset: Path, rows: list[Cells]) -> None:
         """Stopping at any point leaves tables that match one of the recorded versions."""
         self.written.append({row["videoid"]: _editable(row) | {"reason": row.get("reason", "")} for row in rows})
-        write_text(_ledger_path(dataset), self.model_dump_json())
+        write_text(ledger_path(dataset), self.model_dump_json())
         theirs = list(dict.fromkeys(column for row in rows for column in row if column not in REJECTED_COLUMNS))
         kept, rejected = [row for row in rows if not row.get("reason")], [row for row in rows if row.get("reason")]
         write_table(dataset / TABLE, [*COLUMNS, *theirs], map(_complete, kept), for_editing=True)
         write_table(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], map(_complete, rejected), for_editing=True)
         self._update_exports(dataset, {row["videoid"]: row["name"] for row in kept})
         del self.written[:-1]
-        write_text(_ledger_path(dataset), self.model_dump_json())
+        write_text(ledger_path(dataset), self.model_dump_json())
 
     def _notice_edits(self, dataset: Path) -> None:
         seen = set()
@@ -120,7 +120,7 @@ def export_path(dataset: Path, videoid: str) -> Path:
     return dataset / EXPORT_FOLDER / f"{videoid}.mp4"
 
 
-def _ledger_path(dataset: Path) -> Path:
+def ledger_path(dataset: Path) -> Path:
     return dataset / WORK_FOLDER / f"ledger-v{FORMAT_VERSION}.json"
 
 

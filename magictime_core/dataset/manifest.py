@@ -12,7 +12,17 @@ from ..errors import MagicTimeError
 from ..files import check_version, read_json
 from ..tables import SPREADSHEET_SUFFIXES, Row, read_table
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip, find_clips
-from .companions import FILE_COLUMNS, ID_COLUMNS, caption_in, first_file, folder_tables, own_caption, rows_by_video
+from .companions import (
+    FILE_COLUMNS,
+    ID_COLUMNS,
+    caption_in,
+    first_file,
+    folded,
+    folder_tables,
+    one_line,
+    own_caption,
+    rows_by_video,
+)
 
 Kind = Literal["timelapse", "ordinary"]
 
@@ -44,7 +54,7 @@ class Manifest:
 
 def read_manifest(path: Path, caption: str | None = None) -> Manifest:
     """Every clip with its caption, without opening any video. `caption` serves the clips that have none."""
-    manifest = list_clips(path, " ".join((caption or "").split()))
+    manifest = list_clips(path, one_line(caption or ""))
     if not manifest.clips:
         cause = next(iter(manifest.skipped.values()), "It holds no videos and no folders of numbered photos.")
         raise MagicTimeError(f"There are no clips in {path}. {cause}")
@@ -142,10 +152,10 @@ def _described(name: str, clip: Clip, row: Row, labelled: bool, fallback: str) -
 
 
 def _from_folder(source: Path, fallback: str) -> Manifest:
-    named = {relative_name(clip.path, source): clip for clip in find_clips(source)}
-    rows = rows_by_video(folder_tables(source), list(named)) if named else {}
-    labelled, blank = _is_labelled(rows.values()), Row([], "")
-    clips = [_described(name, clip, rows.get(name, blank), labelled, fallback) for name, clip in named.items()]
+    paths = {relative_name(clip.path, source): clip.path for clip in find_clips(source)}
+    rows = dict.fromkeys(paths, Row([], "")) | (rows_by_video(folder_tables(source), list(paths)) if paths else {})
+    labelled = _is_labelled(rows.values())
+    clips = [_described(name, _range_of(paths[name], row), row, labelled, fallback) for name, row in rows.items()]
     return Manifest(clips, rows=rows)
 
 
@@ -172,7 +182,8 @@ def _find_clip(row: Row, sources: Path, videos: dict[str, Path]) -> Clip | None:
         return clip
     if "magictime_format" in row:  # a dataset that has left its sources behind may have exported clips, already cut
         return Clip(videos[row["videoid"]]) if row["videoid"] in videos else None
-    video = videos.get(row.first(*FILE_COLUMNS, *ID_COLUMNS))
+    name = row.first(*FILE_COLUMNS, *ID_COLUMNS)
+    video = videos.get(name) or videos.get(folded(name))
     return _range_of(video, row) if video else None
 
 
@@ -186,4 +197,5 @@ def _videos_near(table: Path) -> dict[str, Path]:
     top = folder.parent if folder.name.lower() in ("caption", "captions") else folder
     places = filter(Path.is_dir, (folder, top / "clips", top / "videos", top / EXPORT_FOLDER))
     videos = [path for place in places for path in sorted(place.iterdir()) if path.suffix.lower() in VIDEO_SUFFIXES]
-    return {name: path for path in videos for name in (path.stem, path.name)}
+    named = {name: path for path in videos for name in (path.stem, path.name)}
+    return {folded(name): path for name, path in named.items()} | named

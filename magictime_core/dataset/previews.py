@@ -1,6 +1,7 @@
 """What the report shows of a clip: its film strip and measurements."""
 
 import numpy as np
+from PIL.WebPImagePlugin import WebPImageFile  # asked for it by name alone, Pillow would import all its formats
 from pydantic import BaseModel
 
 from ..video.choice import even_frames
@@ -25,7 +26,7 @@ class Preview(BaseModel):
 
 def film_strip(samples: np.ndarray) -> str:
     chosen = samples[np.linspace(0, len(samples) - 1, STRIP_FRAMES).round().astype(int)]
-    return encode_picture(np.hstack(list(chosen)), "WEBP", quality=60, method=0)
+    return encode_picture(np.hstack(list(chosen)), WebPImageFile.format, quality=60, method=0)
 
 
 def preview(clip: Clip, store: Store) -> Preview:

@@ -118,3 +118,11 @@ def test_a_second_ctrl_c_does_not_wait_for_the_server(source, out, server, capti
         assert process.wait(60) == -signal.SIGINT
     stopped.set()
     assert run(source, out, captioner=captioner).clips == 2
+
+
+def test_typed_captions_outlive_a_lost_dataset_json_and_carry_no_control_codes(source, out):
+    run(source, out)
+    edit(out / "clips.csv", "bud.mp4", name="My\x1b\x07bud")
+    (out / "dataset.json").write_bytes(b"")
+    run(source, out)
+    assert captions(out)["bud.mp4"] == "My bud"

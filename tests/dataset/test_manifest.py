@@ -79,3 +79,10 @@ def test_the_first_format_still_opens(tmp_path):
 def test_it_needs_neither_av_nor_torch():
     code = "import sys, magictime_core.dataset.manifest; assert not {'av', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_table_gives_the_same_clips_named_or_found(tmp_path):
+    make(tmp_path, {"Été.mp4": "", "captions.csv": "file,caption,start_frame\ne\u0301te\u0301,Ice,5"})
+    for data in tmp_path, tmp_path / "captions.csv":
+        (only,) = read_manifest(data).clips
+        assert (only.clip.path.samefile(tmp_path / "Été.mp4"), only.clip.start, only.caption) == (True, 5, "Ice")
