@@ -12,7 +12,7 @@ from torch import Tensor
 
 POINTS = (0, 1, -1, 2, -0.5)  # and infinity. These round less than the customary ±2 (Barabasz et al. 2020).
 BATCH = 384  # tiles at once: enough for a matrix product's full rate, and few enough to stay in the cache
-MIN_PIXELS, MIN_CHANNELS = 1024, 128  # with fewer, the transforms cost more than they save
+MIN_PIXELS, MIN_CHANNELS = 1024, 192  # with fewer, the transforms cost more than they save
 
 
 @cache

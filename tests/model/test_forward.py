@@ -100,7 +100,7 @@ def test_attention_in_slices_is_attention(monkeypatch):
 def test_every_way_to_convolve_agrees(seed, monkeypatch):
     monkeypatch.setattr(winograd, "BATCH", 5 + 20 * seed)
     frames, height, width = torch.randint(1, 24, (3,), generator=torch.Generator().manual_seed(seed)).tolist()
-    x, weight = torch.randn(1 + frames // 4, height, width, 128), torch.randn(160, 128, 3, 3) / 34
+    x, weight = torch.randn(1 + frames // 4, height, width, 192), torch.randn(224, 192, 3, 3) / 64
     wanted = torch.nn.functional.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
     for least in 0, float("inf"):
         monkeypatch.setattr(winograd, "MIN_PIXELS", least)
