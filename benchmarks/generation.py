@@ -24,8 +24,11 @@ DEVICE = choose_device()
 GPU = DEVICE.type == "cuda"
 DTYPE = torch.float16 if GPU else torch.float32
 PAPER = Request("a red flower blooms", "worst quality", seed=0, steps=25, cfg=8, frames=16, width=512, height=512)
+VIDEO = PAPER if GPU else replace(PAPER, frames=4, width=128, height=128)
+DRAFT = replace(VIDEO, preset="draft")
 STEPS: list[Shape] = [(16, 512, 512), (16, 256, 256), (24, 512, 768), (16, 1024, 1024), (13, 648, 360)]
-CPU_STEPS: list[Shape] = [(16, 64, 64), (8, 192, 128)]
+CPU_STEPS: list[Shape] = [(16, 128, 128), (16, 256, 256), (2, 512, 512)]
+CALLS = {"runs": 3} if GPU else {"runs": 0}  # a CPU has nothing to compile, and takes a minute over a call
 CAPS = {512: 4, 1024: 8}  # side: GiB
 
 
@@ -45,16 +48,16 @@ def free() -> None:
     torch.cuda.empty_cache()
 
 
-def our_figures(shapes: list[Shape]) -> tuple[dict[Any, Timing], Tensor]:
+def our_figures(shapes: list[Shape], videos: dict[str, Request]) -> tuple[dict[Any, Timing], Tensor]:
     """Each side is timed with the device to itself, so that its peak memory is its own."""
     backbone, timings = RandomSD15(Architecture(), DEVICE, DTYPE), {}
     for part in "denoiser", "text_encoder", "vae":
         getattr(backbone, part)
-    if GPU:
-        timings["video"] = time_calls(partial(backbone.generate, PAPER))
+    for name, request in videos.items():
+        timings[name] = time_calls(partial(backbone.generate, request), **CALLS)
     for shape in shapes:
         step = partial(backbone.predictor(keep=True), *step_inputs(shape), shape[0], copies=2)
-        timings[shape] = time_calls(step, runs=5 if GPU else 1, warm_up=2 if GPU else 1)
+        timings[shape] = time_calls(step, **CALLS, warm_up=2 if GPU else 1)
     prediction = backbone.predictor(keep=True)(*step_inputs(shapes[0]), shapes[0][0], copies=2)
     if GPU:
         backbone.kept = None
@@ -82,45 +85,55 @@ def capped(backbone: RandomSD15, side: int, gibibytes: int) -> Timing:
 def peer_video(pipeline: Any) -> Tensor:
     """The prompts come already encoded, which favours the peer by a few milliseconds."""
     negative, positive = step_inputs(STEPS[0])[2].split(1)
-    settings = {"num_inference_steps": PAPER.steps, "guidance_scale": PAPER.cfg, "decode_chunk_size": 4}
-    size = {"num_frames": PAPER.frames, "width": PAPER.width, "height": PAPER.height}
+    settings = {"num_inference_steps": VIDEO.steps, "guidance_scale": VIDEO.cfg, "decode_chunk_size": 4}
+    size = {"num_frames": VIDEO.frames, "width": VIDEO.width, "height": VIDEO.height}
     video = pipeline(prompt_embeds=positive, negative_prompt_embeds=negative, output_type="pt", **settings, **size)
     return video.frames.mul(255).byte().cpu()
 
 
 def errors(unet: nn.Module, ours: Tensor, shape: Shape) -> str:
     inputs = step_inputs(shape)
-    theirs = peer_step(normalise_per_frame(unet), *inputs)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        exact = peer_step(unet.float(), *(tensor.float() for tensor in inputs))
+    theirs = exact = peer_step(normalise_per_frame(unet), *inputs)
+    if GPU:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            exact = peer_step(unet.float(), *(tensor.float() for tensor in inputs))
     found = [((each.float() - exact).norm() / exact.norm()).item() for each in (ours, theirs)]
-    return "error against float32: ours {:.1e}, diffusers {:.1e}".format(*found)
+    return "error against diffusers in float32: ours {:.1e}, diffusers {:.1e}".format(*found)
 
 
 @torch.no_grad()
 def rows(quick: bool) -> Iterator[Row]:
     shapes = (STEPS if GPU else CPU_STEPS)[: 1 if quick else None]
-    ours, prediction = our_figures(shapes)
+    videos = {"whole video": VIDEO, "whole video, draft": DRAFT} if GPU or not quick else {}
+    ours, prediction = our_figures(shapes, videos)
     free()
     pipeline = peer_pipeline(Architecture(), DEVICE, DTYPE)
     for shape in shapes:
-        peer = time_calls(partial(peer_step, pipeline.unet, *step_inputs(shape)), runs=3 if GPU else 1)
+        peer = time_calls(partial(peer_step, pipeline.unet, *step_inputs(shape)), **CALLS)
         yield Row(f"{label(shape)}, guided step", "library", ours[shape], "diffusers", peer)
-    video = f"{label(STEPS[0])}, whole video"
+    size = label((VIDEO.frames, VIDEO.width, VIDEO.height))
+    if videos:
+        peer = time_calls(partial(peer_video, pipeline), runs=int(GPU))
+        yield from (Row(f"{size}, {name}", "library", ours[name], "diffusers", peer) for name in videos)
+    yield Row(
+        f"{label(shapes[0])}, guided step",
+        "library",
+        ours[shapes[0]],
+        note=errors(pipeline.unet, prediction, shapes[0]),
+    )
     if not GPU:
-        yield Row(f"{video}; larger steps; memory caps", "library", note="needs an NVIDIA GPU")
+        yield Row("full-size videos, torch.compile and memory caps", "library", note="needs an NVIDIA GPU")
         return
-    peer = time_calls(partial(peer_video, pipeline), runs=1)
+    video = f"{size}, whole video"
     yield Row(f"{video}, without Triton", "library", ours["torch"], "diffusers", peer)
     for side, gibibytes in CAPS.items():
         yield Row(f"{label((16, side, side))}, two steps and decode, capped at {gibibytes} GiB", "library", ours[side])
-    yield Row(video, "library", ours["video"], "diffusers", peer, errors(pipeline.unet, prediction, shapes[0]))
     del pipeline
     free()
     if quick:
         yield Row(f"{video}, beside torch.compile", "library", note="left out of a quick run")
     else:
-        yield Row(video, "library", ours["video"], "diffusers, compiled", time_calls(compiled_peer(), runs=1))
+        yield Row(video, "library", ours["whole video"], "diffusers, compiled", time_calls(compiled_peer(), runs=1))
 
 
 def compiled_peer() -> Any:

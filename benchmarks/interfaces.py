@@ -2,24 +2,29 @@
 
 import itertools
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.generation import Generator, ModelChoice, load_generator
 from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.models import locate
 from tests.conformance import kit
-from tests.harness.comfyui import FLOAT32, NEWEST, PACK, Graph, serve
+from tests.harness.comfyui import FLOAT32, NEWEST, PACK, Graph, Server, serve
 
 from .measure import Row, Timing, time_calls
+from .queueing import NO_COMFYUI, time_workflows
 
 GPU = torch.cuda.is_available()
-PROMPT = "a red flower blooms"
-RUNS = 3
+PROMPT, STAGED = "a red flower blooms", "a red flower: a bud -> half open -> in bloom"
+FEATURES = ("a LoRA", "a start picture", "stages", "the draft preset")
+RUNS = 5
 SEEDS = itertools.count()  # ComfyUI would answer a repeated workflow from its cache
 
 
@@ -29,11 +34,22 @@ class Job:
     side: int
     steps: int
     cfg: float = 8.0
-    hosted: bool = False  # on ComfyUI's own forward pass and decoder
+    feature: str = ""
+    hosted: bool = False  # on ComfyUI's own forward pass
     strengths: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.model}, 16×{self.side}×{self.side}, {self.steps} steps"
+        return f"{self.model}, 16×{self.side}×{self.side}, {self.steps} steps" + (self.feature and f", {self.feature}")
+
+    @property
+    def prompt(self) -> str:
+        return STAGED if self.feature == "stages" else PROMPT
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        size = {"width": self.side, "height": self.side, "frames": 16}
+        preset = "draft" if self.feature == "the draft preset" else "standard"
+        return size | {"steps": self.steps, "cfg": self.cfg, "preset": preset}
 
 
 def workflow(job: Job) -> Graph:
@@ -42,40 +58,39 @@ def workflow(job: Job) -> Graph:
         model, clip, vae = graph.add("MagicModelLoader", 3, name="mini")
     else:
         model, clip, vae = graph.add("CheckpointLoaderSimple", 3, ckpt_name=kit.weights()["checkpoint"].name)
-    inputs = dict.fromkeys(files, job.model) | {
-        f"{kind}_strength": job.strengths.get(kind, 1) for kind in ADAPTER_KINDS
-    }
-    model, clip = graph.add("MagicAdapterLoader", 2, model=model, clip=clip, **inputs)
+    if job.feature == "a LoRA":
+        model = graph.add("LoraLoaderModelOnly", model=model, lora_name="style.safetensors", strength_model=0.5)
+    strengths = {f"{kind}_strength": job.strengths.get(kind, 1) for kind in ADAPTER_KINDS}
+    model, clip = graph.add(
+        "MagicAdapterLoader", 2, model=model, clip=clip, **dict.fromkeys(files, job.model), **strengths
+    )
     if job.hosted:  # a patch that never acts, but makes the tuned pass give way
         idle = {"block_number": 3, "downscale_factor": 2, "start_percent": 1, "end_percent": 1}
         idle |= {"downscale_after_skip": True, "downscale_method": "bicubic", "upscale_method": "bicubic"}
         model = graph.add("PatchModelAddDownscale", model=model, **idle)
-    prompts = {"prompt": PROMPT, "negative_prompt": "", "tags": "auto", "official": False}
+    prompts = {"prompt": job.prompt, "negative_prompt": "", "tags": "auto", "official": False}
     positive, negative = graph.add("MagicTextEncode", 2, clip=clip, **prompts)
-    settings = {"width": job.side, "height": job.side, "frames": 16, "steps": job.steps, "cfg": job.cfg}
     links = {"model": model, "positive": positive, "negative": negative, "vae": vae}
-    frames, _ = graph.add("MagicTimeSampler", 2, **links, **settings, seed=next(SEEDS))
+    if job.feature == "a start picture":
+        links["start_image"] = graph.add("EmptyImage", width=1024, height=768, batch_size=1, color=0x80A060)
+    frames, _ = graph.add("MagicTimeSampler", 2, **links, **job.sampling, seed=next(SEEDS))
     graph.add("PreviewAny", source=graph.add("GetImageSize", 3, image=frames)[0])
     return graph
 
 
-def time_node(server: Any, jobs: list[Job]) -> Timing:
-    """The first job warms up, and the others are timed."""
-    queue = iter(jobs)
-    timing = time_calls(lambda: server.run(workflow(next(queue))), runs=len(jobs) - 1)
-    return replace(timing, peak=None)
+def generator_for(job: Job) -> Generator:
+    if job.model == "mini":
+        return load_generator(ModelChoice("mini"))
+    files = kit.weights()
+    adapters = files["adapter_s"].parents[1]
+    return load_generator(ModelChoice("sd15", None, files["checkpoint"], files["motion_module"], adapters=adapters))
 
 
-def time_command(job: Job) -> Timing:
+def time_command(generator: Generator, job: Job, runs: int) -> Timing:
     """What `magictime generate` does for each prompt once the model is loaded, short of writing the file."""
-    choice = ModelChoice("mini")
-    if job.model == "release":
-        files = kit.weights()
-        adapters = files["adapter_s"].parents[1]
-        choice = ModelChoice("sd15", None, files["checkpoint"], files["motion_module"], adapters=adapters)
-    generator = load_generator(choice)
-    request = generator.request(PROMPT, steps=job.steps, cfg=job.cfg, width=job.side, height=job.side)
-    return time_calls(lambda: generator.generate(request), RUNS)
+    picture = np.full((768, 1024, 3), 128, np.uint8) if job.feature == "a start picture" else None
+    request = generator.request(job.prompt, start_image=picture, **job.sampling)
+    return time_calls(lambda: generator.generate(request), runs)
 
 
 def offer_synthetic_release(models: Path) -> None:
@@ -86,24 +101,42 @@ def offer_synthetic_release(models: Path) -> None:
         (models / "magictime" / folder.name).symlink_to(folder)
 
 
+def job_rows(server: Server, job: Job, features: tuple[str, ...], runs: int) -> Iterator[Row]:
+    def time_node(job: Job) -> Timing:
+        return time_workflows(server, [workflow(job) for _ in range(runs + 1)])
+
+    generator, plain = generator_for(job), time_node(job)
+    yield Row(str(job), "node", plain, "the command", time_command(generator, job, runs))
+    yield Row(str(job), "node", plain, "ComfyUI's forward pass", time_node(replace(job, hosted=True)))
+    for directed in (replace(job, feature=feature) for feature in features):
+        logged, node = len(server.log), time_node(directed)
+        note = "left the tuned path" if "not the tuned one" in server.log[logged:] else "on the tuned path"
+        yield Row(str(directed), "node", node, "the node without it", plain, note)
+        if directed.feature != "a LoRA":  # the command takes none
+            yield Row(str(directed), "node", node, "the command", time_command(generator, directed, runs))
+
+
+def strength_rows(server: Server, job: Job) -> Iterator[Row]:
+    step = replace(job, steps=1)
+    unchanged = time_workflows(server, [workflow(step) for _ in range(2)])
+    for kind in ADAPTER_KINDS:
+        changed = time_workflows(server, [workflow(replace(step, strengths={kind: each})) for each in (0.9, 0.8)])
+        yield Row(f"{step.model}, one step after a new {kind} strength", "node", changed, "no change", unchanged)
+
+
 def rows(quick: bool) -> Iterator[Row]:
     if not (NEWEST / "main.py").is_file():
-        yield Row("the nodes", "node", note="needs a ComfyUI: run `make test`, or set COMFYUI_PATH")
+        yield Row("the sampler", "node", note=NO_COMFYUI)
         return
-    full_size = Job("release", 512, 25) if GPU else Job("release", 64, 1)
-    jobs = [Job("mini", 96, 10, cfg=2), *([] if quick else [full_size])]
     with tempfile.TemporaryDirectory() as folder, serve(NEWEST, Path(folder), [] if GPU else FLOAT32) as server:
         seconds = float(re.findall(rf"([\d.]+) seconds: .*{PACK}", server.log)[0])
         yield Row("the pack's share of ComfyUI's start, to 0.1 s", "node", Timing(seconds, seconds))
+        (server.models / "loras").mkdir(exist_ok=True)
+        shutil.copy(locate("mini").adapters["spatial"], server.models / "loras/style.safetensors")
+        job = Job("mini", 96, 10, cfg=2)
+        yield from job_rows(server, job, FEATURES, 1 if quick else RUNS)
         if not quick:
             offer_synthetic_release(server.models)
-        for job in jobs:
-            node = time_node(server, [job] * (RUNS + 1))
-            yield Row(str(job), "node", node, "the command", time_command(job))
-            hosted = time_node(server, [replace(job, hosted=True)] * (RUNS + 1))
-            yield Row(str(job), "node", node, "ComfyUI's forward pass", hosted)
-        step = replace(jobs[-1], steps=1)
-        unchanged = time_node(server, [step] * 2)
-        for kind in ADAPTER_KINDS:
-            changed = time_node(server, [replace(step, strengths={kind: strength}) for strength in (0.9, 0.8)])
-            yield Row(f"{step.model}, one step after a new {kind} strength", "node", changed, "no change", unchanged)
+            job = Job("release", 512, 25) if GPU else Job("release", 64, 2)
+            yield from job_rows(server, job, FEATURES[1:] if GPU else (), RUNS if GPU else 1)
+        yield from strength_rows(server, job)

@@ -14,7 +14,7 @@ from magictime_core.cli.output import messages, print_json, results
 
 from .measure import Row, Timing
 
-AREAS = ("generation", "interfaces", "start_up", "trainer", "backbones", "video", "dataset", "scoring")
+AREAS = ("generation", "interfaces", "commands", "trainer", "backbones", "video", "footage_nodes", "dataset", "scoring")
 
 
 def measured(area: str, quick: bool) -> list[Row]:

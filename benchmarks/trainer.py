@@ -1,6 +1,12 @@
 """A training step of each stage, beside diffusers with peft and cached latents, on random weights at SD1.5's size."""
 
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
@@ -10,18 +16,23 @@ from torch import Tensor, nn
 
 from magictime_core.model import text
 from magictime_core.model.card import Architecture
+from magictime_core.video.write import write_video
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 from training import network
+from training.cache import Cache, digest
 from training.config import Config
+from training.footage import View
 from training.loop import take_step
-from training.losses import Inputs, Objective
+from training.losses import Embeddings, Inputs, Objective
+from training.mini.footage import example
+from training.samples import Batch, Sample
 
 from .generation import DEVICE, GPU, free
-from .measure import Row, time_calls
+from .measure import Row, time_calls, time_process
 from .peer import RandomSD15, peer_unet
 
 DTYPE = torch.bfloat16 if GPU else torch.float32
-FRAMES, SIDE = (16, 512) if GPU else (4, 64)
+FRAMES, SIDE = (16, 512) if GPU else (4, 128)
 CAPTION = "a red flower blooms"
 STAGES = {"spatial": "S", "temporal": "T", "text": "text"}
 
@@ -87,9 +98,33 @@ def peer_step(kind: AdapterKind) -> Callable[[], object]:
     return step
 
 
+def loader_row(folder: Path) -> Row:
+    """One clip and its caption from the cache on disk, with their noise: the work that a thread does for each step."""
+    cache = Cache(folder)
+    cache.room = 0  # as when the clips outgrow memory
+    footage = SimpleNamespace(latents=lambda views: cache["clip"][None])
+    objective = Objective(RandomSD15(Architecture(), DEVICE, DTYPE), footage, Embeddings(cache, "clip"), True)
+    cache["clip"], cache[digest("clip", CAPTION)] = torch.randn(4, 16, 64, 64), torch.randn(77, 768)
+    load = partial(objective.load, Batch([Sample(View(0, ()), CAPTION, 0.5, 0)], 1.0))
+    return Row("loading a batch of 16×512×512", "trainer", replace(time_calls(load, runs=20), peak=None))
+
+
+def run_row(folder: Path, clips: int) -> Row:
+    """From video files to three adapters."""
+    for number in range(clips):
+        write_video(folder / f"{number}.mp4", example("flower", "red", seed=number, size=96), 8)
+        (folder / f"{number}.txt").write_text(CAPTION, encoding="utf-8")
+    options = ["--model", "mini", "--data", folder, "--out", f"{folder}-out", "--steps", str(clips // 4)]
+    timing = time_process([sys.executable, "training/run.py", *options])
+    return Row(f"mini, a whole run on {clips} clips, {clips // 4} steps a stage", "trainer", timing)
+
+
 def rows(quick: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield loader_row(Path(folder))
+        yield from (run_row(Path(folder, str(clips)), clips) for clips in ([8] if quick else [8, 80]))
     runs, warm_up = (5, 3) if GPU else (1, 1)
-    for kind in ("temporal",) if quick or not GPU else ADAPTER_KINDS:
+    for kind in ("temporal",) if quick else ADAPTER_KINDS:
         timings = []
         for make in our_step, peer_step:
             free()

@@ -1,4 +1,4 @@
-"""How long commands take to start, what the pack adds to ComfyUI's start, and loading weights."""
+"""Whole commands: how long they take to start and to load weights, and how they grow with the job."""
 
 import tempfile
 from collections.abc import Iterator
@@ -27,6 +27,19 @@ def loading() -> Row:
     return Row("loading 3.8 GB of weights, cached", "library", time_calls(load, runs=1), "reading the files", read)
 
 
+def scaling(folder: Path) -> Iterator[Row]:
+    """The usual job, and ten times it."""
+    draft = "--model", "mini", "--preset", "draft"
+    for count in 5, 50:
+        listing = folder / f"{count}.txt"
+        listing.write_text("".join(f"flower number {number} blooms\n" for number in range(count)), encoding="utf-8")
+        timing = time_command("generate", "--prompts", listing, "--out", folder / str(count), *draft)
+        yield Row(f"mini, {count} drafts from a list", "command", timing)
+    for seconds in "10", "100":
+        timing = time_command("generate", "a flower", "--seconds", seconds, "--out", folder / f"{seconds}.mp4", *draft)
+        yield Row(f"mini, a draft stretched to {seconds} s", "command", timing)
+
+
 def rows(quick: bool) -> Iterator[Row]:
     yield Row("--help", "command", time_command("--help", runs=3))
     yield Row("inspect, safetensors", "command", time_command("inspect", MINI / "checkpoint.safetensors", runs=3))
@@ -37,3 +50,4 @@ def rows(quick: bool) -> Iterator[Row]:
         yield Row("extract, on that clip", "command", time_command("extract", clip, runs=3))
         if not quick:
             yield loading()
+            yield from scaling(Path(folder))
