@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..devices import if_memory_runs_out
 from ..errors import MagicTimeError
 from ..files import atomic
 from ..hashing import sha256
@@ -35,7 +36,7 @@ def cached_features(network: Network, clip: Clip, cache: Path) -> Path:
     path = cache / f"v{FORMAT_VERSION}-{network.digest}" / f"{sha256(*clip.files())[:32]}.npy"
     if not _is_intact(path):
         frames = read_frames(clip, even_frames(probe(clip).times, FRAMES), (network.side, network.side))
-        with torch.inference_mode():
+        with torch.inference_mode(), if_memory_runs_out(f"{network.name} ran out of memory. Try --device cpu."):
             features = network.embed(frames).cpu().numpy()
         if not np.isfinite(features).all():
             raise MagicTimeError(f"The network {network.name} gives features that are not finite for {clip}.")

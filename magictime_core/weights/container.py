@@ -132,8 +132,9 @@ def open_pickle(path: Path) -> WeightFile:
         raise MagicTimeError(
             f"{path} holds Python objects that could run code, so it was not loaded. Use a .safetensors copy."
         ) from error
-    except Exception as error:  # a broken archive raises almost any type
-        raise damaged(path) from error
+    except Exception as error:  # a broken archive raises almost any type, and so does a lack of memory
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise MagicTimeError(f"{path} may be damaged, as PyTorch cannot open it: {cause}") from error
     if isinstance(content, dict):
         content = content.get("state_dict", content)
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}

@@ -24,6 +24,7 @@ from magictime_core.video.read import read_frames
 from magictime_core.video.write import write_video
 from tests.evaluation.clips import growing, shuffled, write_methods
 from tests.harness.comfyui import unavailable
+from tests.harness.limits import memory_cap, sparse_file
 
 pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
@@ -156,6 +157,11 @@ def test_inception_is_fid_only_with_the_published_file(checkpoints, tmp_path, mo
     network, frames = networks.image_network(None, CPU), growing(size=299)[::15]
     assert network.metric == "FID"
     assert torch.equal(network.embed(frames), theirs(torch.from_numpy(frames).permute(0, 3, 1, 2))[0])
+
+
+def test_a_file_too_large_to_be_an_i3d_is_refused_unread(tmp_path):
+    with pytest.raises(MagicTimeError, match="too large"), memory_cap(100):
+        networks.video_network(sparse_file(tmp_path / "huge.pt", 257 << 20), CPU)
 
 
 def test_weights_that_would_run_code_do_not(tmp_path):

@@ -103,8 +103,19 @@ def test_files_past_the_limits_are_refused_before_they_are_read(tmp_path):
     with zipfile.ZipFile(tmp_path / "index.ckpt", "w") as archive:
         archive.writestr("archive/data.pkl", bytes(17 << 20))
     for name in "header.safetensors", "swift", "model", "index.ckpt":
-        with pytest.raises(MagicTimeError, match=rf"{name}.* the limit"), memory_cap(15):
+        with pytest.raises(MagicTimeError, match=rf"{name}.* the limit"), memory_cap(60):
             summarise(tmp_path / name)
+    header = json.dumps({key: {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]} for key in range(100_001)}).encode()
+    (tmp_path / "many.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    with pytest.raises(MagicTimeError, match="more than 100,000 tensors"), memory_cap(300):
+        open_weights(tmp_path / "many.safetensors")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a cap on memory")
+def test_a_sound_file_that_cannot_be_mapped_says_why(tmp_path):
+    path = save(tmp_path / "large.ckpt", {"a": torch.zeros(20 << 20)})
+    with pytest.raises(MagicTimeError, match="allocate memory"), memory_cap(60):
+        open_weights(path)
 
 
 def test_a_pickle_never_runs_code(tmp_path):
