@@ -26,13 +26,6 @@ class FilterChain:
             if isinstance(held, dict | list):
                 held.clear()
 
-    def push(self, frame: av.VideoFrame) -> None:
-        self._source.push(frame)
-
-    def pull(self) -> av.VideoFrame:
-        """Raises BlockingIOError if the filters need another frame first."""
-        return cast(av.VideoFrame, self._sink.pull())
-
     def convert(self, frame: av.VideoFrame) -> av.VideoFrame:
-        self.push(frame)
-        return self.pull()
+        self._source.push(frame)
+        return cast(av.VideoFrame, self._sink.pull())
