@@ -56,6 +56,22 @@ jobs:
         if: matrix.os == 'ubuntu-latest' && !cancelled()
         run: ruff check . && ruff format --check . && mypy
 
+  oldest:
+    name: The oldest libraries
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.10"
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends ffmpeg
+      - run: sed -nE '/^dependencies/,/^]/ s/^ +"(.+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > oldest.txt
+      # The older diffusers pipelines, which the tests compare with, need ftfy.
+      - run: python -m pip install --constraint oldest.txt . ftfy hypothesis pytest pytest-timeout tomli
+      - run: python -m pytest -ra -m "not slow and not comfyui"
+      - run: magictime generate "a red flower blooms" --model mini --out demo.mp4
+
   release:
     name: The authors' weights
     if: github.event_name != 'pull_request' # it downloads about 9 GB
