@@ -13,6 +13,7 @@ from ..backbones.base import Request
 from ..chapters import as_chapters, continued, joined_length
 from ..generation import Generator
 from ..sampling import warn_if_untrained
+from ..video.retime import retime
 from ..video.write import write_video
 from .direction import Direction
 from .output import progress
@@ -47,8 +48,6 @@ def film(
 
 
 def stretched(frames: Iterable[np.ndarray], length: int, count: int, bar: Progress) -> Iterator[np.ndarray]:
-    from ..video.retime import retime  # needs PyAV, which a GIF does not
-
     task = bar.add_task("Interpolating", total=count)
     for frame in retime(frames, length, count):
         yield frame

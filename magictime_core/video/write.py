@@ -3,10 +3,10 @@
 import json
 import math
 import re
-import tempfile
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ..errors import MagicTimeError
-from ..files import atomic, check_version, read_text, require_free, write_text, writing
+from ..files import atomic, check_version, read_text, require_free, scratch_name, write_text, writing
 from ..threads import ahead, frame_threads
 from .clips import MAX_FRAMES
 
@@ -155,14 +155,16 @@ def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> No
 
 def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str, overwrite: bool) -> None:
     """The folder itself stays, as it may be a mount point or somebody's working directory."""
-    with writing(folder, ".partial-"), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        _write_folder(Path(name), frames, record)
+    scratch = folder / scratch_name()
+    with writing(folder, scratch.name), ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        _write_folder(scratch, frames, record)
         if not overwrite:
             _claim(folder / SETTINGS_FILE)
         for file in folder.iterdir():
             if FRAME_NAME.fullmatch(file.name):
                 file.unlink()
-        for file in sorted(Path(name).iterdir(), reverse=True):  # settings first: they mark the frames as ours
+        for file in sorted(scratch.iterdir(), reverse=True):  # settings first: they mark the frames as ours
             file.replace(folder / file.name)
 
 
