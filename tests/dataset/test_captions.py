@@ -154,7 +154,7 @@ def test_prompts_can_be_replaced(source, out, server, captioner, tmp_path):
     run(source / "bud.mp4", out, captioner=captioner, prompts=read_caption_prompts(path))
     assert server.requests[0][0] == "For $5, Title: bud"
     for text, message in ("a: [", "not valid YAML"), ("", "must hold"), ("{version: 1, keyframes: a, fusion: b}", "fr"):
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
         with pytest.raises(MagicTimeError, match=message):
             read_caption_prompts(path)
 

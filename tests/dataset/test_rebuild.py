@@ -45,7 +45,7 @@ def test_edits_survive_rebuilds_and_a_change_of_captioner(source, out, server, c
 def test_saving_in_a_spreadsheet_is_not_an_edit(source, out):
     run(source, out)
     before = read_manifest(out).clips
-    with (out / "clips.csv").open(newline="") as file:
+    with (out / "clips.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     with (out / "clips.csv").open("w", encoding="utf-8-sig", newline="") as file:
         numbers = [[f"{cell},00" if cell.isdigit() else cell for cell in row] for row in rows]
@@ -70,10 +70,10 @@ def test_an_edited_caption_outlives_its_shot_and_added_rows_stay(source, out):
 def test_a_broken_table_stops_the_build_and_is_left_alone(source, out):
     run(source, out)
     edit(out / "clips.csv", "bud.mp4", videoid="../bud")
-    text = (out / "clips.csv").read_text()
+    text = (out / "clips.csv").read_bytes()
     with pytest.raises(MagicTimeError, match="line 2 needs a videoid"):
         run(source, out)
-    assert (out / "clips.csv").read_text() == text
+    assert (out / "clips.csv").read_bytes() == text
 
 
 def test_a_failed_write_is_not_mistaken_for_edits(source, out, captioner, monkeypatch):
@@ -130,6 +130,7 @@ def test_a_killed_build_carries_on(source, out, server, magictime):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="accelerate starts several CPU processes only on Linux")
 def test_two_processes_share_the_work(source, out, server, captioner, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])

@@ -13,6 +13,7 @@ from benchmarks.random_transformers import write_small
 from tests.training.fixtures import RUN, config_file, run_trainer, weights_in
 
 pytestmark = pytest.mark.slow
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="accelerate starts several CPU processes only on Linux")
 
 
 def on_two_processes(file, *options):
@@ -47,12 +48,14 @@ def test_a_killed_run_resumes_to_the_same_weights(settings, run, tmp_path):
     torch.testing.assert_close(weights_in(tmp_path / "out"), weights_in(unbroken), rtol=0, atol=0)
 
 
+@on_linux
 def test_two_processes_match_one(settings, unbroken, tmp_path):
     document = on_two_processes(config_file(tmp_path / "run.yaml", settings(cache=None)), "--multi_gpu")
     assert {stage["result"]["processes"] for stage in document["stages"].values()} == {2}
     assert_near(tmp_path / "out", unbroken)
 
 
+@on_linux
 def test_fsdp_matches_one_process(settings, run, tmp_path):
     model = write_small(tmp_path / "wan", "wan2.1-1.3b")
     shape = {"frames": 5, "width": 32, "height": 32}

@@ -11,10 +11,12 @@ import typer
 from PIL import Image
 from typer import Option
 
-from magictime_core.cli.output import results, run
+from magictime_core.cli.output import results, run, track
 from magictime_core.devices import choose_device
+from magictime_core.evaluation.intervals import Estimate
 from magictime_core.files import atomic, exclusive, require_free
 from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.prompts import TagChoice
 from magictime_core.video.write import check_output, write_video
 
 from ..config import load_config, merged
@@ -68,12 +70,13 @@ def train(
 @app.command()
 def score(model: Model = "mini", clips: Clips = 32, seed: Seed = 1000) -> None:
     """Judge a model's clips with the tags, without them, and without adapter T."""
-    seeds, whole = range(seed, seed + clips), load_generator(ModelChoice(model))
-    rows = {
-        "tagged": summary(trials(whole, seeds, "on")),
-        "untagged": summary(trials(whole, seeds, "off")),
-        "no adapter T": summary(trials(load_generator(ModelChoice(model, strengths={"temporal": 0})), seeds, "on")),
-    }
+
+    def row(label: str, tags: TagChoice, temporal: float = 1) -> dict[str, Estimate]:
+        seeds = track(range(seed, seed + clips), label)
+        return summary(trials(load_generator(ModelChoice(model, strengths={"temporal": temporal})), seeds, tags))
+
+    rows = {"tagged": row("Tagged", "on"), "untagged": row("Untagged", "off")}
+    rows["no adapter T"] = row("No adapter T", "on", temporal=0)
     results.print(table(rows, list(rows["tagged"])))
 
 
