@@ -12,7 +12,8 @@ from .model.card import Objective
 
 Preset = Literal["standard", "draft"]
 
-DRAFT_GUIDED_SHARE = 0.6  # the layout is settled by then; 25 steps become 12, and 7 of them guided
+DRAFT_SHARE = 0.4  # of the steps: 25 become 10
+DRAFT_GUIDED_SHARE = 0.6  # of those; the layout is settled by then
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def plan_steps(steps: int, objective: Objective = "noise", preset: Preset = "sta
         raise MagicTimeError(f"The restyling strength must be above 0 and at most 1, not {strength:g}.")
     sigmas = schedule.sigmas(steps, objective)
     if preset == "draft":
-        sigmas = draft_sigmas(max(1, steps // 2), objective)
+        sigmas = draft_sigmas(max(1, round(DRAFT_SHARE * steps)), objective)
     count = max(1, round(strength * (len(sigmas) - 1)))
     sigmas = sigmas[-count - 1 :]
     if preset == "standard":

@@ -64,7 +64,7 @@ class MagicTimeSampler(io.ComfyNode):
                     "preset",
                     list(get_args(Preset)),
                     optional=True,
-                    tooltip="draft does under two fifths of the work, for trying out a prompt.",
+                    tooltip="draft does about a third of the work, for trying out a prompt.",
                 ),
                 io.Image.Input("start_image", optional=True, tooltip="A picture to start on, cropped to fit."),
                 io.Image.Input("end_image", optional=True, tooltip="A picture to end on, cropped to fit."),

@@ -67,7 +67,7 @@ def test_pinned_frames_end_on_their_pictures_and_stay_on_the_schedule(objective,
 
 
 @OBJECTIVES
-def test_a_draft_of_the_papers_settings_takes_19_passes(objective):
+def test_a_draft_of_the_papers_settings_takes_16_passes(objective):
     scales = []
 
     def counted(x, sigma, cfg):
@@ -75,7 +75,7 @@ def test_a_draft_of_the_papers_settings_takes_19_passes(objective):
         return toy(x, sigma)
 
     direct(counted, sampling.draw_noise(0, 2, 64, 64), plan_steps(25, objective, "draft"), 8.0, Given())
-    assert sum(2 if cfg > 1 else 1 for cfg in scales) <= 19 and scales[0] == 8
+    assert sum(2 if cfg > 1 else 1 for cfg in scales) == 16 and scales[0] == 8
 
 
 @OBJECTIVES
@@ -90,7 +90,7 @@ def test_every_plan_falls_to_zero(objective, preset):
 
 def test_second_order_steps_are_diffusers_dpm_solver():
     peer = DPMSolverMultistepScheduler(beta_start=0.00085, beta_end=0.012, prediction_type="sample")
-    sigmas, wanted = plan_steps(16, preset="draft").sigmas, sampling.draw_noise(1, 4, 64, 64)
+    sigmas, wanted = plan_steps(20, preset="draft").sigmas, sampling.draw_noise(1, 4, 64, 64)
     found = sampling.sample(toy, sampling.starting_point(wanted, sigmas[0].item()), sigmas, None, range(1, 7))
     peer.set_timesteps(timesteps=[schedule.timestep_at(sigma) for sigma in sigmas[:-1].tolist()])
     for timestep, sigma in zip(peer.timesteps, sigmas.tolist()):

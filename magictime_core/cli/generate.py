@@ -51,7 +51,7 @@ def generate(
     size: Annotated[str | None, option("Sampling", "WIDTHxHEIGHT. Default: the model's, 512x512.")] = None,
     best_of: Annotated[int, option("Sampling", "Try this many seeds; keep the best.", min=1, max=MAX_TRIES)] = 1,
     preset: Annotated[
-        Literal["standard", "draft"], option("Sampling", "draft does under two fifths of the work, to try a prompt.")
+        Literal["standard", "draft"], option("Sampling", "draft does about a third of the work, to try a prompt.")
     ] = "standard",
     start_image: Annotated[Path | None, option("Directing", "A picture to start on.")] = None,
     end_image: Annotated[Path | None, option("Directing", "A picture to end on.")] = None,
