@@ -29,7 +29,8 @@ def tokenize(prompt: str, official: bool = False) -> Tensor:
 
 def text_encoder(sizes: Architecture) -> nn.Module:
     """CLIP's text transformer, whose names follow `text_model.` in a checkpoint."""
-    from transformers import CLIPTextConfig, CLIPTextModel  # seconds to import, and ComfyUI has its own
+    with torch.device("cpu"):  # callers build on the meta device, and torch 2.6 computes as this is imported
+        from transformers import CLIPTextConfig, CLIPTextModel  # seconds to import, and ComfyUI has its own
 
     config = CLIPTextConfig(
         hidden_size=sizes.text_width,
