@@ -73,6 +73,17 @@ def test_a_list_of_prompts_gives_a_clip_each(tmp_path):
     assert seeds == {"0001-a-blue-tower-is-built.mp4": 7, "0002-ice-melts.mp4": 2}
 
 
+@pytest.mark.parametrize("more", [[], ["--format", "png", "--then", "it melts", "--seconds", 1, "--best-of", 2]])
+def test_an_interrupted_list_resumes(tmp_path, more):
+    listing, out = tmp_path / "list.txt", tmp_path / "out"
+    arguments = ["--prompts", listing, *QUICK, *more, "--out", out, "--json", "--resume"]
+    for text, made in ("a bud\n", ["a bud"]), ("a bud\nice\n", ["ice"]), ("a bud\nice\n", []):
+        listing.write_text(text, encoding="utf-8")
+        assert [clip["prompt"] for clip in json.loads(generate(*arguments))["clips"]] == [f"{TAGS}, {x}" for x in made]
+    with pytest.raises(MagicTimeError, match=r"0001-a-bud.* another cfg"):
+        generate(*arguments, "--cfg", 3)
+
+
 def test_nothing_is_overwritten_unasked(tmp_path):
     out = tmp_path / "clip.mp4"
     out.write_text("mine")

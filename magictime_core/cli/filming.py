@@ -11,10 +11,11 @@ from rich.progress import Progress
 
 from ..backbones.base import Request
 from ..chapters import as_chapters, continued, joined_length
+from ..errors import MagicTimeError
 from ..generation import Generator
 from ..sampling import warn_if_untrained
 from ..video.retime import retime
-from ..video.write import write_video
+from ..video.write import read_settings, write_video
 from .direction import Direction
 from .output import progress
 
@@ -45,6 +46,20 @@ def film(
             write_video(path, frames, fps, settings, overwrite=overwrite)
             written.append({"path": str(path), **settings})
     return written
+
+
+def unfinished(
+    generator: Generator, videos: Mapping[Path, list[Request]], direction: Direction, tries: int
+) -> dict[Path, list[Request]]:
+    """The videos that an interrupted run left to do. What it wrote must be what is asked for now."""
+    written = {path: read_settings(path) or {} for path in videos if path.is_file() or any(path.glob("*"))}
+    for path, found in written.items():
+        wanted = generator.settings(videos[path][0]) | direction.settings()
+        if tries > 1:
+            del wanted["seed"]  # the winner's was recorded
+        if other := [name for name in wanted if found.get(name) != wanted[name]]:
+            raise MagicTimeError(f"{path} was made with another {other[0]}. Use the same settings, or --overwrite.")
+    return {path: requests for path, requests in videos.items() if path not in written}
 
 
 def stretched(frames: Iterable[np.ndarray], length: int, count: int, bar: Progress) -> Iterator[np.ndarray]:

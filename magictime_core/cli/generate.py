@@ -31,6 +31,7 @@ def generate(
         typer.Option("--format", help="With --prompts, each clip's format. Default: mp4."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the clips of an interrupted run.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each clip's path and settings as JSON.")] = False,
     model: Annotated[str | None, option("Model", "release (the default), mini, another name, or a folder.")] = None,
     style: Annotated[str | None, option("Model", "RealisticVision (the default), ToonYou or RcnzCartoon.")] = None,
@@ -83,12 +84,12 @@ def generate(
     width, height = parse_size(size) if size else (None, None)
     direction = Direction(start_image, end_image, then or [], restyle, restyle_strength, seconds, fps)
     for path in jobs:
-        check_output(path, overwrite, direction.fps)
+        check_output(path, overwrite or resume, direction.fps)
 
     import torch
 
     from ..generation import ModelChoice, load_generator
-    from .filming import film
+    from .filming import film, unfinished
 
     for job in [*jobs.values(), *(Prompt(text, where="--then") for text in direction.then)]:
         check_prompt(job, official)
@@ -111,7 +112,9 @@ def generate(
         ]
         for path, job in jobs.items()
     }
-    written = film(generator, requests, direction, best_of, overwrite)
+    if resume:
+        requests = unfinished(generator, requests, direction, best_of)
+    written = film(generator, requests, direction, best_of, overwrite) if requests else []
     if as_json:
         print_json({"clips": written})
     else:
