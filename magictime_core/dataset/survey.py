@@ -67,7 +67,13 @@ def survey(
     root: Path, videos: dict[str, Path], rules: Rules, ledger: Ledger, store: Store, team: Team
 ) -> list[Candidate]:
     tables = [rules.metadata] if rules.metadata else folder_tables(root)
-    listed = {name: metadata_in(row) for name, row in rows_by_video(tables, list(videos)).items()}
+    rows = rows_by_video(tables, list(videos))
+    if ranged := next((row for row in rows.values() if row.first("start_frame", "stop_frame", "crop")), None):
+        raise MagicTimeError(
+            f"{ranged.where} gives a range of frames or a crop, but a build finds its own. "
+            "Train on that table as it is, with --data, or remove those columns."
+        )
+    listed = {name: metadata_in(row) for name, row in rows.items()}
 
     def examine(name: str) -> list[Candidate]:
         return _examine(Candidate(videos[name], name, Metadata()), listed.get(name), rules, ledger, store)

@@ -126,3 +126,9 @@ def test_typed_captions_outlive_a_lost_dataset_json_and_carry_no_control_codes(s
     (out / "dataset.json").write_bytes(b"")
     run(source, out)
     assert captions(out)["bud.mp4"] == "My bud"
+
+
+def test_a_range_in_the_captions_is_not_silently_dropped(source, out):
+    (source / "captions.csv").write_text("file,caption,start_frame\nbud.mp4,A bud opens,5\n", encoding="utf-8")
+    with pytest.raises(MagicTimeError, match=r"captions\.csv.* range of frames"):
+        run(source, out)
