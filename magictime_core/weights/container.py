@@ -57,15 +57,11 @@ def open_weights(path: Path) -> WeightFile:
     with path.open("rb") as stream:
         start = stream.read(256)
     if start.startswith(b"PK\x03\x04"):
-        file = open_pickle(path)
-    elif start[4:9] == b"\0\0\0\0{":  # the top half of the header's length, then the header
+        return open_pickle(path)
+    if start[4:9] == b"\0\0\0\0{":  # the top half of the header's length, then the header
         check_index(path, int.from_bytes(start[:4], "little"))
-        file = open_safetensors(path)
-    else:
-        raise MagicTimeError(f"{path} {what_else(start)}")
-    if len(file.shapes) > MAX_TENSORS:
-        raise MagicTimeError(f"{path} holds more than {MAX_TENSORS:,} tensors, the limit for a weight file.")
-    return file
+        return open_safetensors(path)
+    raise MagicTimeError(f"{path} {what_else(start)}")
 
 
 def what_else(start: bytes) -> str:
@@ -89,6 +85,11 @@ def check_index(path: Path, size: int) -> None:
         raise MagicTimeError(f"{path} lists its tensors in more than {MAX_INDEX_BYTES >> 20} MiB, which is the limit.")
 
 
+def check_count(path: Path, count: int) -> None:
+    if count > MAX_TENSORS:
+        raise MagicTimeError(f"{path} holds more than {MAX_TENSORS:,} tensors, the limit for a weight file.")
+
+
 def check_archive(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -107,7 +108,9 @@ def check_archive(path: Path) -> None:
 def open_safetensors(path: Path) -> WeightFile:
     try:
         with safe_open(path, "numpy") as file:
-            shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
+            keys = file.keys()
+            check_count(path, len(keys))
+            shapes = {key: tuple(file.get_slice(key).get_shape()) for key in keys}
             metadata = file.metadata() or {}
     except SafetensorError as error:
         raise damaged(path) from error
@@ -139,6 +142,7 @@ def open_pickle(path: Path) -> WeightFile:
         content = content.get("state_dict", content)
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
     tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
+    check_count(path, len(tensors))
     # Views can claim any size, and reading them would never end. Tied weights count twice, but take little.
     if sum(tensor.numel() for tensor in tensors.values()) > 2 * path.stat().st_size:
         raise damaged(path)
