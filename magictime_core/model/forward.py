@@ -22,6 +22,10 @@ from .weights import Weights, channels_last, stacked, upsampling
 # ControlNet's residuals as ComfyUI passes them: "input", "middle" and "output", each used from its end.
 Control = Mapping[str, Sequence[Tensor | None]]
 
+# A CPU works in pieces, which stay in its cache and need no fresh pages from the system. Smaller ones would slow the
+# matrix products.
+PIECE_VALUES, PIECE_ROWS_PER_THREAD = 2**19, 768
+
 
 def to_channels_last(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1).contiguous()
@@ -175,7 +179,15 @@ class Forward:
         h = self.ops.attention(self.linear(h, own.q), self.linear(h, own.k), self.linear(h, own.v), 1)
         return self.vae_resnet(x + self.linear(h, own.proj_out).view(x.shape), middle.block_2)
 
+    def at_once(self, x: Tensor, dim: int) -> int:
+        """How much of one axis to work on at a time. Each piece reads the weights again, so they must be at hand."""
+        values = max(PIECE_VALUES, PIECE_ROWS_PER_THREAD * torch.get_num_threads() * x.shape[-1])
+        return max(1, values * x.shape[dim] // x.numel()) if x.is_cpu and self.weights.keep else x.shape[dim]
+
     def spatial(self, x: Tensor, module: Layer, text: Tensor, total: int) -> Tensor:
+        if len(x) == total > (count := self.at_once(x, 0)):
+            pieces = zip(x.split(count), text.repeat_interleave(total // len(text), 0).split(count))
+            return torch.cat([self.spatial(piece, module, rows, len(piece)) for piece, rows in pieces])
         ops, weights, (block,) = self.ops, self.weights, module.transformer_blocks
         own, cross = block.attn1, block.attn2
         h = self.enter(x, module)
@@ -192,8 +204,14 @@ class Forward:
         return self.leave(x, h, owed, module, block.norm3)
 
     def temporal(self, x: Tensor, module: Layer, frames: int) -> Tensor:
-        ops, weights, (block,) = self.ops, self.weights, module.transformer_blocks
-        h, owed = self.enter(x, module), None
+        h = self.enter(x, module)
+        if (count := self.at_once(h, 1)) >= h.shape[1]:
+            return self.along_frames(x, h, module, frames)
+        pieces = zip(x.view_as(h).split(count, 1), h.split(count, 1))
+        return torch.cat([self.along_frames(a, b.contiguous(), module, frames) for a, b in pieces], 1).view_as(x)
+
+    def along_frames(self, x: Tensor, h: Tensor, module: Layer, frames: int) -> Tensor:
+        ops, weights, (block,), owed = self.ops, self.weights, module.transformer_blocks, None
         for norm, own in zip(block.norms, block.attention_blocks):
             qkv = ops.layer_norm(h, weights.norm(norm), owed, self.positions(own.pos_encoder, h)[:frames])
             qkv = F.linear(qkv, weights.derived(stacked, own.to_q, own.to_k, own.to_v))

@@ -14,7 +14,6 @@ from .weights import Affine, Norm
 
 MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
 MAX_SCORES = 2**28  # held at once, where attention has no fused kernel
-CPU_SLICE_VALUES = 2**21  # what stays in a CPU's cache, and needs no fresh pages from the system
 
 
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -89,11 +88,7 @@ def geglu(x: Tensor, layer: Affine) -> Tensor:
     value, gate = map(Affine, layer.weight.chunk(2), layer.bias.chunk(2))
     if torch.is_grad_enabled():
         return F.linear(x, *value) * F.gelu(F.linear(x, *gate))
-    rows, y = x.flatten(0, -2), F.linear(x, *value).flatten(0, -2)
-    count = CPU_SLICE_VALUES // y.shape[1] if x.is_cpu else len(y)
-    for part, result in zip(rows.split(count), y.split(count)):
-        result.mul_(torch.ops.aten.gelu_(F.linear(part, *gate)))
-    return y.view(*x.shape[:-1], -1)
+    return F.linear(x, *value).mul_(torch.ops.aten.gelu_(F.linear(x, *gate)))
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:

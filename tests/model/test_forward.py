@@ -11,7 +11,6 @@ from magictime_core.model.card import Architecture
 from magictime_core.model.forward import Forward
 from magictime_core.model.motion import MotionNetwork
 from magictime_core.model.text import stack_texts
-from magictime_core.model.weights import Affine
 
 SIZES = Architecture((32, 64, 64), 2, 1, 2, (32, 32, 64, 64), 1, 32, 1, 2)
 CPU, STEP = torch.device("cpu"), torch.tensor([500])
@@ -107,11 +106,13 @@ def test_every_way_to_convolve_agrees(seed, monkeypatch):
         assert_close(torch_ops.convolve(x, weight), wanted)
 
 
-def test_geglu_in_slices_is_geglu(monkeypatch):
-    monkeypatch.setattr(torch_ops, "CPU_SLICE_VALUES", 4 * 32)
-    x, layer = torch.randn(3, 5, 8), Affine(torch.randn(64, 8), torch.randn(64))
-    value, gate = torch.nn.functional.linear(x, *layer).chunk(2, -1)
-    assert_close(torch_ops.geglu(x, layer), value * torch.nn.functional.gelu(gate))
+@pytest.mark.parametrize("values", [1, 5000, 11_000])
+@pytest.mark.parametrize("texts", [2, 6])
+def test_working_in_pieces_changes_nothing(backbone, monkeypatch, values, texts):
+    inputs = torch.randn(3, 4, 9, 8), STEP, torch.randn(texts, 7, 32), 3
+    monkeypatch.setattr("magictime_core.model.forward.PIECE_VALUES", values)
+    monkeypatch.setattr("magictime_core.model.forward.PIECE_ROWS_PER_THREAD", 0)
+    assert_close(backbone.predictor(True)(*inputs, 2), predict(backbone, *inputs, copies=2))
 
 
 def test_more_frames_than_the_motion_module_has_positions_for(backbone):
