@@ -4,8 +4,9 @@ import itertools
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,12 @@ from tests.conformance import kit
 from tests.harness.comfyui import FLOAT32, NEWEST, PACK, Graph, Server, serve
 
 from .measure import Row, Timing, time_calls
-from .queueing import NO_COMFYUI, time_workflows
+from .queueing import NO_COMFYUI, seconds_of, time_workflows, timing_of
 
 GPU = torch.cuda.is_available()
 PROMPT, STAGED = "a red flower blooms", "a red flower: a bud -> half open -> in bloom"
 FEATURES = ("a LoRA", "a start picture", "stages", "the draft preset")
-RUNS = 5
+RUNS = 7
 SEEDS = itertools.count()  # ComfyUI would answer a repeated workflow from its cache
 
 
@@ -58,7 +59,7 @@ def workflow(job: Job) -> Graph:
         model, clip, vae = graph.add("MagicModelLoader", 3, name="mini")
     else:
         model, clip, vae = graph.add("CheckpointLoaderSimple", 3, ckpt_name=kit.weights()["checkpoint"].name)
-    if job.feature == "a LoRA":
+    if job.feature == "a LoRA":  # the command takes none, and runs without
         model = graph.add("LoraLoaderModelOnly", model=model, lora_name="style.safetensors", strength_model=0.5)
     strengths = {f"{kind}_strength": job.strengths.get(kind, 1) for kind in ADAPTER_KINDS}
     model, clip = graph.add(
@@ -86,11 +87,11 @@ def generator_for(job: Job) -> Generator:
     return load_generator(ModelChoice("sd15", None, files["checkpoint"], files["motion_module"], adapters=adapters))
 
 
-def time_command(generator: Generator, job: Job, runs: int) -> Timing:
+def command_seconds(generator: Generator, job: Job) -> float:
     """What `magictime generate` does for each prompt once the model is loaded, short of writing the file."""
     picture = np.full((768, 1024, 3), 128, np.uint8) if job.feature == "a start picture" else None
     request = generator.request(job.prompt, start_image=picture, **job.sampling)
-    return time_calls(lambda: generator.generate(request), runs)
+    return time_calls(lambda: generator.generate(request), runs=0).seconds
 
 
 def offer_synthetic_release(models: Path) -> None:
@@ -102,18 +103,21 @@ def offer_synthetic_release(models: Path) -> None:
 
 
 def job_rows(server: Server, job: Job, features: tuple[str, ...], runs: int) -> Iterator[Row]:
-    def time_node(job: Job) -> Timing:
-        return time_workflows(server, [workflow(job) for _ in range(runs + 1)])
+    generator = generator_for(job)
 
-    generator, plain = generator_for(job), time_node(job)
-    yield Row(str(job), "node", plain, "the command", time_command(generator, job, runs))
-    yield Row(str(job), "node", plain, "ComfyUI's forward pass", time_node(replace(job, hosted=True)))
-    for directed in (replace(job, feature=feature) for feature in features):
-        logged, node = len(server.log), time_node(directed)
-        note = "left the tuned path" if "not the tuned one" in server.log[logged:] else "on the tuned path"
-        yield Row(str(directed), "node", node, "the node without it", plain, note)
-        if directed.feature != "a LoRA":  # the command takes none
-            yield Row(str(directed), "node", node, "the command", time_command(generator, directed, runs))
+    def beside(ours: Job, peer_name: str, peer: Callable[[], float]) -> Row:
+        """In turns, so that both meet the same load on the machine."""
+        turns, gave_way = [], False
+        for _ in range(runs + 1):
+            logged, seconds = len(server.log), seconds_of(server, workflow(ours))
+            gave_way |= "not the tuned one" in server.log[logged:]
+            turns.append((seconds, peer()))
+        node, other = map(timing_of, zip(*turns))
+        return Row(str(ours), "node", node, peer_name, other, "left the tuned path" if gave_way else "tuned path")
+
+    yield beside(job, "ComfyUI's forward pass", lambda: seconds_of(server, workflow(replace(job, hosted=True))))
+    for each in (replace(job, feature=feature) for feature in ("", *features)):
+        yield beside(each, "the command", partial(command_seconds, generator, each))
 
 
 def strength_rows(server: Server, job: Job) -> Iterator[Row]:
@@ -137,6 +141,6 @@ def rows(quick: bool) -> Iterator[Row]:
         yield from job_rows(server, job, FEATURES, 1 if quick else RUNS)
         if not quick:
             offer_synthetic_release(server.models)
-            job = Job("release", 512, 25) if GPU else Job("release", 64, 2)
+            job = Job("release", 512, 25) if GPU else Job("release", 64, 4)
             yield from job_rows(server, job, FEATURES[1:] if GPU else (), RUNS if GPU else 1)
         yield from strength_rows(server, job)

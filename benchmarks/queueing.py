@@ -11,8 +11,11 @@ NO_COMFYUI = "needs a ComfyUI: run `make test`, or set COMFYUI_PATH"
 
 
 def time_workflows(server: Server, graphs: Sequence[Graph]) -> Timing:
+    return timing_of([seconds_of(server, graph) for graph in graphs])
+
+
+def timing_of(times: Sequence[float]) -> Timing:
     """The first warms up, unless it is alone."""
-    times = [seconds_of(server, graph) for graph in graphs]
     return Timing(statistics.median(times[1:] or times), times[0])
 
 

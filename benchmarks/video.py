@@ -30,7 +30,10 @@ def rows(quick: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for size, frames in jobs:
             path, work = make_video(Path(folder), size, frames), f"{frames} frames of {size[1]}p H.264"
-            scan, bare = time_command("extract", path, "--json"), time_process([sys.executable, "-c", DECODE, path])
+            scan, bare = (
+                time_command("extract", path, "--json", runs=2),
+                time_process([sys.executable, "-c", DECODE, path], 2),
+            )
             yield Row(f"Scan {work}", "command", scan, "bare decoding", bare)
             if find_spec("scenedetect"):
                 peer = time_process([sys.executable, "-c", SCENEDETECT, path])
