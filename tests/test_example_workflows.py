@@ -20,7 +20,7 @@ from tests.harness.comfyui import PACK, ROOT, until
 from tests.harness.workflows import PROMPT
 from training.mini.footage import example
 
-FOLDER = ROOT / "example_workflows"
+FOLDER, STORED = ROOT / "example_workflows", ROOT / "tests/fixtures/formats"
 WORKFLOWS = {path.stem: json.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.json"))}
 MINI = card_of("mini").defaults
 TITLE_HEIGHT = 30  # a node's title is drawn above its position
@@ -144,8 +144,9 @@ def dropped(canvas):
 
     @cache
     def drop(name):
-        canvas.evaluate(DROP, [name, json.dumps(WORKFLOWS[name])])
-        canvas.wait_for_function(LOADED, arg=WORKFLOWS[name]["id"], polling=100)
+        workflow = WORKFLOWS.get(name) or json.loads((STORED / f"{name}.json").read_bytes())
+        canvas.evaluate(DROP, [name, json.dumps(workflow)])
+        canvas.wait_for_function(LOADED, arg=workflow["id"], polling=100)
         return canvas.evaluate("async () => JSON.parse(JSON.stringify(await app.graphToPrompt()))")
 
     return drop
@@ -170,6 +171,22 @@ def test_every_node_has_an_example_and_every_example_its_own_id(comfyui):
     ours = {name for name, node in comfyui.request("/object_info").items() if node["category"] == "MagicTime"}
     assert ours and ours <= {node["type"] for workflow in WORKFLOWS.values() for node in workflow["nodes"]}
     assert len({workflow["id"] for workflow in WORKFLOWS.values()}) == len(WORKFLOWS)
+
+
+def test_a_stored_workflow_with_every_node_keeps_its_meaning(comfyui, dropped):
+    """A workflow holds its values and outputs by position, so their order may never change."""
+    saved, meant = (json.loads((STORED / f"workflow-1{form}.json").read_bytes()) for form in ("", "-api"))
+    sent, schemas = dropped("workflow-1")["output"], comfyui.request("/object_info")
+    assert len(meant) == len(saved["nodes"]) == 8
+    for node in saved["nodes"]:
+        key, schema = str(node["id"]), schemas[node["type"]]
+        assert meant[key]["inputs"].items() <= sent[key]["inputs"].items()
+        known = schema["input"]["required"].keys() | schema["input"].get("optional", {}).keys()
+        stored = {
+            name.partition(".")[0] for name in [*meant[key]["inputs"], *(each["name"] for each in node["inputs"])]
+        }
+        assert schema["input"]["required"].keys() <= stored <= known
+        assert [output["type"] for output in node["outputs"]] == schema["output"][: len(node["outputs"])]
 
 
 def test_minis_workflow_has_minis_own_settings():
