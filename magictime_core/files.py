@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +46,11 @@ def writing(path: Path, scratch: str) -> Iterator[None]:
         held = isinstance(error, PermissionError) and path.is_file()  # Windows replaces no file that is open
         advice = " Close it in any other program." if held else ""
         raise MagicTimeError(f"Cannot write {path}: {error.strerror}.{advice}") from error
+
+
+def folded(name: str) -> str:
+    """For comparing file names. Windows and macOS ignore case, and a Mac stores accents apart from their letters."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def scratch_name() -> str:

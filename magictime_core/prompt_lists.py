@@ -1,14 +1,13 @@
 """Lists of prompts, from text, CSV or JSON files."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from .errors import MagicTimeError
-from .files import read_json, read_text
+from .files import folded, read_json, read_text
 from .tables import Row, column_name, read_table
 
 TEXT_COLUMNS = ("prompt", "prompts", "text", "caption")
@@ -45,7 +44,7 @@ def file_names(prompts: Iterable[Prompt]) -> dict[str, Prompt]:
     for number, prompt in enumerate(prompts, start=1):
         words = "-".join(re.findall(r"\w+", prompt.text.lower()))[:40]
         name = prompt.name or f"{number:04}-{words}".rstrip("-")
-        on_disk = unicodedata.normalize("NFD", name).casefold()  # as macOS compares names; Windows ignores case too
+        on_disk = folded(name)
         if on_disk in named:
             raise MagicTimeError(f"{prompt.where}: the name {name!r} is used twice. Give each prompt its own.")
         named[on_disk] = name, prompt

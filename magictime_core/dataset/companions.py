@@ -3,12 +3,11 @@
 import logging
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import read_text
+from ..files import folded, read_text
 from ..tables import Row, read_table
 
 FOLDER_TABLES = "captions.csv", "metadata.csv"
@@ -93,8 +92,3 @@ def _match(table: Path, names: Sequence[str]) -> dict[str, Row]:
 def _spellings(name: str) -> list[str]:
     path = Path(name)
     return [name, name.removesuffix(path.suffix), path.name, path.stem, *DOWNLOAD_ID.findall(path.stem)]
-
-
-def folded(name: str) -> str:
-    """People type names in any case, and a Mac stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name).casefold()

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 from ..errors import MagicTimeError
-from ..files import check_version, read_json
+from ..files import check_version, folded, read_json
 from ..tables import SPREADSHEET_SUFFIXES, Row, read_table
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip, find_clips
 from .companions import (
@@ -17,7 +17,6 @@ from .companions import (
     ID_COLUMNS,
     caption_in,
     first_file,
-    folded,
     folder_tables,
     one_line,
     own_caption,
