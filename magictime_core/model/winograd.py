@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-POINTS = (0, 1, -1, 2, -0.5)  # and infinity. These round less than the customary ±2 (Barabasz et al. 2020).
+POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated, with infinity as the sixth
 BATCH = 128  # tiles at once: enough for a matrix product's full rate, and few enough to stay in the cache
 MIN_PIXELS, MIN_CHANNELS = 1024, 192  # with fewer, the transforms cost more than they save
 
