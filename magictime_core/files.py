@@ -1,17 +1,27 @@
 """Reading and writing files without losing anyone's work."""
 
 import json
+import os
+import platform
+import re
 import shutil
+import time
 import unicodedata
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from .errors import MagicTimeError
+from .hashing import digest
+from .ownership import require_ours
 
 MAX_TEXT_BYTES = 1 << 30
+MACHINE = digest(platform.node())[:6]
+SCRATCH_NAME = re.compile(r"\.partial-[0-9a-f]{12}(?:-(?P<machine>[0-9a-f]{6})-(?P<process>\d+))?(\.\w+)?")
+ABANDONED_SECONDS = 24 * 3600
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -54,13 +64,35 @@ def folded(name: str) -> str:
 
 
 def scratch_name() -> str:
-    return f".partial-{uuid.uuid4().hex[:12]}"
+    """A hidden name that says which process is writing, so that a later run can tell whether it was killed."""
+    return f".partial-{uuid.uuid4().hex[:12]}-{MACHINE}-{os.getpid()}"
+
+
+@cache  # a cache's folder gets thousands of files, and must not be listed for each
+def clear_abandoned(folder: Path) -> None:
+    """Delete the scratch files of killed runs. One from another machine is given a day to be finished."""
+    for path in folder.glob(".partial-*"):
+        if name := SCRATCH_NAME.fullmatch(path.name):
+            import psutil
+
+            with suppress(OSError):  # another run may be clearing it too
+                killed = name["machine"] == MACHINE and not psutil.pid_exists(int(name["process"]))
+                if killed or time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    remove(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path with the same suffix, which becomes `path` only if the block succeeds. It may be a folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    clear_abandoned(path.parent)
     scratch = path.with_name(scratch_name() + path.suffix)
     try:
         with writing(path, scratch.name):
@@ -69,10 +101,7 @@ def atomic(path: Path) -> Iterator[Path]:
                 path.rmdir()  # Windows replaces no folder, not even an empty one
             scratch.replace(path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
+        remove(scratch)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -83,6 +112,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, document: Any) -> None:
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
+def require_replaceable(path: Path, overwrite: bool = False) -> None:
+    """`require_free` for a file that gets a seal. Somebody else's is refused even with `overwrite`."""
+    require_ours(path)
+    require_free(path, overwrite)
 
 
 def require_free(path: Path, overwrite: bool = False) -> None:

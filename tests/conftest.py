@@ -1,8 +1,10 @@
 """The real things that tests run against. Each is started once, on first use, and shared by the whole run."""
 
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -77,3 +79,11 @@ def magictime():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def real():
+    """A folder of real photographs and clips, which are not ours to distribute."""
+    if not (folder := os.environ.get("MAGICTIME_REAL")):
+        pytest.skip("MAGICTIME_REAL names no folder of real material.")
+    return Path(folder)
