@@ -23,6 +23,11 @@ class Change(NamedTuple):
     coherence: float
     """Near 1 when the change is spread over the clip, near 0 when a single step is as large as the whole of it."""
 
+    @property
+    def score(self) -> float:
+        """The one number that ranks clips, from 0 to 1. Coherence counts twice, because a cut has a huge amplitude."""
+        return self.amplitude * self.coherence**2
+
 
 def measure(frames: np.ndarray) -> Change:
     """Score one clip, given as bytes [frames, height, width, 3]."""
@@ -35,8 +40,8 @@ def measure(frames: np.ndarray) -> Change:
 
 
 def best(changes: Sequence[Change]) -> int:
-    """The index of the clip that transforms best. Coherence counts twice, because a cut has a huge amplitude."""
-    return max(range(len(changes)), key=lambda index: changes[index].amplitude * changes[index].coherence ** 2)
+    """The index of the clip that transforms best."""
+    return max(range(len(changes)), key=lambda index: changes[index].score)
 
 
 def chosen_frames(length: int) -> list[int]:
