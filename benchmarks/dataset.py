@@ -19,7 +19,7 @@ DECODE_FOLDER = """
 import os, pathlib, sys, av, concurrent.futures
 def decode(path):
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         for frame in container.decode(video=0): pass
 list(concurrent.futures.ThreadPoolExecutor(os.cpu_count()).map(decode, pathlib.Path(sys.argv[1]).iterdir()))
 """

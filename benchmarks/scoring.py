@@ -18,7 +18,7 @@ import sys, av
 from pathlib import Path
 for path in Path(sys.argv[1]).iterdir():
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         for frame in container.decode(video=0):
             frame.to_ndarray(format="rgb24") if sys.argv[2] == "rgb" else None
 """

@@ -19,7 +19,7 @@ SHOT = 30  # frames
 DECODE = """
 import sys, av
 container = av.open(sys.argv[1])
-container.streams.video[0].thread_type = "AUTO"
+container.streams.video[0].codec_context.thread_type = "AUTO"
 for frame in container.decode(video=0): pass
 """
 SCENEDETECT = "import sys, scenedetect; scenedetect.detect(sys.argv[1], scenedetect.ContentDetector())"

@@ -26,7 +26,7 @@ def video_frames(clip: Clip, numbers: np.ndarray, size: Size, rough: bool) -> It
         if rough and min(shown) >= 8 * min(size) and not clip.crop:  # block edges vanish in so small a picture
             stream.codec_context.options = {**stream.codec_context.options, "skip_loop_filter": "all"}
         if len(timeline.stamps):
-            stream.thread_type = "AUTO"  # not for damaged files: threads lose the frames around an error
+            stream.codec_context.thread_type = "AUTO"  # not for damaged files: threads lose frames around an error
             stream.codec_context.thread_count = min(MAX_THREADS, usable_cores() + 1)
             frames = _by_seeking(clip, container, stream, timeline, numbers)
         else:

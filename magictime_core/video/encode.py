@@ -31,7 +31,8 @@ def encode(path: Path, frames: Iterator[np.ndarray], fps: float, comment: str) -
         container.metadata["comment"] = comment
         stream = container.add_stream(codec, rate, options | BT709_TAGS)
         assert isinstance(stream, VideoStream)
-        stream.width, stream.height, stream.pix_fmt = first.width, first.height, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = first.width, first.height, "yuv420p"
         for number, picture in enumerate(chain([first], pictures)):
             converted = to_yuv.convert(picture)
             converted.pts, converted.time_base = number, 1 / rate

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -27,6 +28,8 @@ INDEXED_CODECS = ("h264", "hevc", "av1", "vp9", "prores", "mjpeg", "ffv1")
 MAX_OPENING = 1000  # packets remembered while waiting for the first frame
 # These state all that a decoder needs, so opening them need not decode frames to find out.
 SELF_DESCRIBING = (".mp4", ".m4v", ".mov", ".webm")
+# Older PyAV fails on a tag that is not UTF-8 unless it is told not to. PyAV 19 never does, and has no such argument.
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if hasattr(InputContainer, "metadata_errors") else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     options = {"format_whitelist": CONTAINERS, "skip_frame": skipping, **limit}
     try:
         # An absolute path cannot be taken for a protocol, as "12:30.mp4" would be.
-        with av.open(str(path.absolute()), options=options, metadata_errors="replace") as container:
+        with av.open(str(path.absolute()), "r", options=options, **LENIENT_TAGS) as container:
             streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise MagicTimeError(f"{path} holds no video that can be decoded.")
