@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from magictime_core.weights.adapter import LowRank
+from magictime_core.weights.adapter import LoRA
 
 
 class Factors:
     """One layer's trainable LoRA. Not a module, so that FSDP shards only the frozen weights around it."""
 
-    def __init__(self, start: LowRank, device: torch.device) -> None:
+    def __init__(self, start: LoRA, device: torch.device) -> None:
         def trainable(tensor: Tensor) -> nn.Parameter:
             return nn.Parameter(tensor.to(device, torch.float32, copy=True).contiguous())
 
@@ -32,8 +32,8 @@ class Factors:
     def bias_change(self, bias: Tensor) -> Tensor | None:
         return self.bias
 
-    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LowRank:
-        return LowRank(self.down, self.up, self.scale, self.bias)
+    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
+        return LoRA(self.down, self.up, self.scale, self.bias)
 
 
 class OutputFactors(Factors):
@@ -45,9 +45,9 @@ class OutputFactors(Factors):
     def bias_change(self, bias: Tensor) -> Tensor:
         return self.up.flatten(1) @ (self.down @ bias.float())
 
-    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LowRank:
+    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
         down = (self.down @ weight.float().flatten(1)).unflatten(1, weight.shape[1:])
-        return LowRank(down, self.up, bias=None if bias is None else self.bias_change(bias))
+        return LoRA(down, self.up, bias=None if bias is None else self.bias_change(bias))
 
 
 class AdaptedWeight(nn.Module):
@@ -98,7 +98,7 @@ def new_factors(weight: Tensor, rank: int, on_output: bool, seed: str) -> Factor
     generator = torch.Generator().manual_seed(random.Random(seed).getrandbits(63))
     down = (2 * torch.rand(rank, *shape, generator=generator) - 1) / shape.numel() ** 0.5
     up = torch.zeros(outputs, rank, *[1] * (weight.ndim - 2))
-    return (OutputFactors if on_output else Factors)(LowRank(down, up), weight.device)
+    return (OutputFactors if on_output else Factors)(LoRA(down, up), weight.device)
 
 
 def attach(factors: Factors, layer: nn.Module) -> None:

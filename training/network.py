@@ -10,7 +10,7 @@ from torch import nn
 
 from magictime_core.backbones.base import Backbone, Part
 from magictime_core.errors import MagicTimeError
-from magictime_core.weights.adapter import Adapter, LowRank
+from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.kinds import AdapterKind
 
 from .adapters import Factors, OutputFactors, attach, new_factors, store_in_eight_bits
@@ -118,10 +118,10 @@ def named_parameters(learning: Learning) -> dict[str, nn.Parameter]:
 
 
 @torch.no_grad()
-def exported(backbone: Backbone, factors: Mapping[str, Factors], frozen: Adapters) -> dict[str, LowRank]:
+def exported(backbone: Backbone, factors: Mapping[str, Factors], frozen: Adapters) -> dict[str, LoRA]:
     """Ordinary LoRAs. Eq. 8 needs the weights under it, which are loaded afresh: whole, unpacked and unadapted."""
     if not any(isinstance(pair, OutputFactors) for pair in factors.values()):
-        return {name: LowRank(pair.down, pair.up, pair.scale, pair.bias) for name, pair in factors.items()}
+        return {name: LoRA(pair.down, pair.up, pair.scale, pair.bias) for name, pair in factors.items()}
     apply_to(backbone, "denoiser", frozen)
     layers: Mapping[str, Any] = backbone.layers("denoiser")
     changes = {name: pair.low_rank(layers[name].weight, layers[name].bias) for name, pair in factors.items()}

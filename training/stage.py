@@ -17,7 +17,7 @@ from magictime_core.devices import if_memory_runs_out
 from magictime_core.errors import MagicTimeError
 from magictime_core.prompts import TAGS, with_tags
 from magictime_core.video.write import write_video
-from magictime_core.weights.adapter import LowRank
+from magictime_core.weights.adapter import LoRA
 from magictime_core.weights.kinds import AdapterKind
 
 from . import network
@@ -75,7 +75,7 @@ class StageRun:
         network.release(self.backbone, "text_encoder")
         return embeddings
 
-    def run(self, checkpoint: Path) -> dict[AdapterKind, dict[str, LowRank]]:
+    def run(self, checkpoint: Path) -> dict[AdapterKind, dict[str, LoRA]]:
         objective = self.objective
         learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
         if not checkpoint.exists():

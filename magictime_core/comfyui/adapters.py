@@ -9,7 +9,7 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.weight_adapter import LoRAAdapter
 
-from ..weights.adapter import Adapter, LowRank
+from ..weights.adapter import Adapter, LoRA
 
 
 def apply(adapter: Adapter, identity: str, strength: float, patchers: Mapping[str, ModelPatcher]) -> None:
@@ -33,7 +33,7 @@ def weight_shapes(patcher: ModelPatcher, prefix: str) -> dict[str, torch.Size]:
     return {prefix + name.removesuffix(".weight"): weight.shape for name, weight in patcher.model_state_dict().items()}
 
 
-def as_patches(layer: str, change: LowRank) -> dict[str, Any]:
+def as_patches(layer: str, change: LoRA) -> dict[str, Any]:
     alpha = change.scale * len(change.down)
     lora = {f"{layer}.weight": LoRAAdapter(set(), (change.up, change.down, alpha, None, None, None))}
     return lora if change.bias is None else lora | {f"{layer}.bias": ("diff", (change.bias,))}

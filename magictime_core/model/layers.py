@@ -35,6 +35,11 @@ def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
 
 
 def weighted_layers(module: nn.Module, prefix: str) -> dict[str, nn.Module]:
-    """The layers that an adapter can change, by name."""
+    """The layers that a LoRA can change, by name."""
     kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
     return {name: layer for name, layer in module.named_modules(prefix=prefix) if isinstance(layer, kinds)}
+
+
+def layers_with_parameters(module: nn.Module, prefix: str) -> dict[str, nn.Module]:
+    """The layers that an adapter can change, by name: norms too, and blocks with a parameter of their own."""
+    return {name: layer for name, layer in module.named_modules(prefix=prefix) if list(layer.parameters(recurse=False))}

@@ -16,9 +16,11 @@ from torch import Tensor, nn
 from ..errors import MagicTimeError
 from .kinds import AdapterKind
 
+PARAMETER_NAMES = {"scale_shift_table": "modulation"}  # diffusers' name for Wan's parameter, and the authors'
+
 
 @dataclass(frozen=True)
-class LowRank:
+class LoRA:
     """One layer's change at strength 1: weight += scale · up · down, and bias += `bias`."""
 
     down: Tensor  # [rank, inputs, *kernel]
@@ -38,28 +40,50 @@ class LowRank:
 @dataclass(frozen=True)
 class Adapter:
     kind: AdapterKind
-    layers: dict[str, LowRank]
+    layers: dict[str, LoRA]
     backbone: str = "sd15"
     tags: str = ""  # what was put in front of time-lapse captions in training
     base: dict[str, str] = field(default_factory=dict)  # what it was trained on top of: `model`, `checkpoint`, ...
     source: str = "the adapter"  # the file's name, for messages
+    # Whole changes to single parameters, by the parameter's name: `….norm3.weight`, `….o.bias`, `….modulation`.
+    differences: dict[str, Tensor] = field(default_factory=dict)
 
     def check_fits(self, shapes: Mapping[str, torch.Size]) -> None:
-        """Every layer must exist in the model, with the same size: a skipped layer would be a silent fault."""
-        for name, change in self.layers.items():
-            if name not in shapes:
+        """Every change must find its place, with the same size: a skipped one would be a silent fault.
+
+        `shapes` has each weight under its layer's name, and any other parameter under its own.
+        """
+        for name, change in (*self.layers.items(), *self.differences.items()):
+            shape = shapes.get(name.removesuffix(".weight"))
+            if shape is None:
                 raise MagicTimeError(f"{self.source} changes {name}, which this model does not have.")
-            if not change.fits(shapes[name]):
+            if not (change.fits(shape) if isinstance(change, LoRA) else change.shape == shape):
                 raise MagicTimeError(f"{self.source} was made for a model of another size: {name} does not fit.")
+
+
+def parameters_of(layers: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
+    """The layers' own parameters, under the names that adapter files use."""
+    return {
+        f"{name}.{PARAMETER_NAMES.get(role, role)}": parameter
+        for name, layer in layers.items()
+        for role, parameter in layer.named_parameters(recurse=False)
+    }
+
+
+def shapes_of(layers: Mapping[str, nn.Module]) -> dict[str, torch.Size]:
+    return {name.removesuffix(".weight"): parameter.shape for name, parameter in parameters_of(layers).items()}
 
 
 @torch.no_grad()
 def merge(adapter: Adapter, layers: Mapping[str, nn.Module], strength: float = 1.0) -> None:
     """Add an adapter into the weights of `layers`, in place."""
-    adapter.check_fits({name: layer.get_parameter("weight").shape for name, layer in layers.items()})
+    adapter.check_fits(shapes_of(layers))
+    parameters = parameters_of(layers)
     for name, change in adapter.layers.items():
         weight = layers[name].get_parameter("weight")
         weight.copy_(change.added_to(weight, strength))
         if change.bias is not None:
             bias = layers[name].get_parameter("bias")
             bias.add_(change.bias.to(bias), alpha=strength)
+    for name, difference in adapter.differences.items():
+        parameters[name].add_(difference.to(parameters[name].device, torch.float32), alpha=strength)

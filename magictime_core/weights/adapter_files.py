@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import MagicTimeError
 from ..model.card import Architecture
-from .adapter import Adapter, LowRank
+from .adapter import Adapter, LoRA
 from .container import WeightFile, open_weights, write_weights
 from .kinds import ADAPTER_KINDS, AdapterKind
 from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
@@ -47,7 +47,7 @@ def read_own(file: WeightFile, kind: AdapterKind) -> Adapter:
         if "alpha" not in parts or parts["alpha"].numel() != 1:
             raise MagicTimeError(f"{file.path} is incomplete: {name} needs one alpha.")
         scale = parts["alpha"].item() / len(parts["down"])
-        layers[name] = LowRank(parts["down"], parts["up"], scale, parts.get("bias"))
+        layers[name] = LoRA(parts["down"], parts["up"], scale, parts.get("bias"))
     return Adapter(kind, layers, **trained_on(file), source=str(file.path))
 
 
@@ -61,7 +61,7 @@ def read_foreign(file: WeightFile, kind: AdapterKind, architecture: Architecture
         name = layer_name(module, architecture)
         if name is None:
             raise MagicTimeError(f"{file.path} changes {module}, which this model does not have.")
-        layers[name] = LowRank(parts["down"], parts["up"], scales[module])
+        layers[name] = LoRA(parts["down"], parts["up"], scales[module])
     return Adapter(kind, layers, source=str(file.path))
 
 

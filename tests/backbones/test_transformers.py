@@ -16,7 +16,7 @@ from magictime_core.backbones.catalogue import REPOSITORIES, open_transformer
 from magictime_core.backbones.loading import load_backbone
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import read_json, write_json
-from magictime_core.weights.adapter import Adapter, LowRank
+from magictime_core.weights.adapter import Adapter, LoRA
 from tests.backbones.seeded import seeded
 
 MODELS = [model for model in REPOSITORIES if model != "wan2.1-14b"]  # that one differs from the 1.3B only in size
@@ -32,7 +32,7 @@ def request_for(model):
 
 def random_adapter(backbone, kind):
     layers = {
-        name: LowRank(seeded(name, (2, layer.in_features)) / 4, seeded(f"{name} up", (layer.out_features, 2)) / 4)
+        name: LoRA(seeded(name, (2, layer.in_features)) / 4, seeded(f"{name} up", (layer.out_features, 2)) / 4)
         for name, layer in backbone.targets(kind).items()
     }
     return Adapter(kind, layers, backbone.name)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.schedule import all_sigmas
-from magictime_core.weights.adapter import Adapter, LowRank
+from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from magictime_core.weights.models import locate
@@ -106,7 +106,7 @@ def test_an_adapter_is_merged_with_its_scale_and_bias(mini, folder):
         return layer.weight.clone(), layer.bias.clone()
 
     weight, bias = merged(mini.base)
-    change = LowRank(torch.randn(3, len(bias)), torch.randn(len(bias), 3), 0.25, torch.randn(len(bias)))
+    change = LoRA(torch.randn(3, len(bias)), torch.randn(len(bias), 3), 0.25, torch.randn(len(bias)))
     write_adapter(folder / "biased.safetensors", Adapter("spatial", {LAYER: change}))
     model, _ = mini.adapted(**NO_FILES | {"spatial_adapter": "biased.safetensors"}, spatial_strength=0.5)
     torch.testing.assert_close(merged(model), (change.added_to(weight, 0.5), bias + 0.5 * change.bias))
@@ -187,7 +187,7 @@ def test_files_for_another_size_or_backbone_are_refused_by_name(mini, files, fol
 
     with pytest.raises(MagicTimeError, match="another size"):
         load_motion(files.motion_module, Architecture(), torch.float32, torch.device("cpu"))
-    adapter = Adapter("spatial", {LAYER: LowRank(torch.ones(1, 320), torch.ones(320, 1))})
+    adapter = Adapter("spatial", {LAYER: LoRA(torch.ones(1, 320), torch.ones(320, 1))})
     write_adapter(folder / "large.safetensors", adapter)
     write_adapter(folder / "wan.safetensors", replace(adapter, backbone="wan"))
     with pytest.raises(MagicTimeError, match=r"large\.safetensors was made for a model of another size"):

@@ -12,7 +12,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.model.card import Architecture
 from magictime_core.model.layers import weighted_layers
 from magictime_core.model.unet import UNet
-from magictime_core.weights.adapter import Adapter, LowRank
+from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import find_adapters, read_adapter, read_base, write_adapter
 from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.names import layer_name
@@ -30,8 +30,8 @@ def own_adapter(kind="spatial"):
     generator = torch.Generator().manual_seed(0)
     down, up, kernel, bias = (torch.randn(size, generator=generator) for size in [(3, 8), (8, 3), (3, 8, 3, 3), (8,)])
     layers = {
-        "diffusion_model.linear": LowRank(down, up, 0.25, bias),
-        "diffusion_model.convolution": LowRank(kernel, up[..., None, None], 4.0),
+        "diffusion_model.linear": LoRA(down, up, 0.25, bias),
+        "diffusion_model.convolution": LoRA(kernel, up[..., None, None], 4.0),
     }
     return Adapter(kind, layers, "wan", "metamorphic, time-lapse", {"model": "Blüte 花"})
 
@@ -201,7 +201,7 @@ def test_a_diverged_adapter_does_not_replace_a_good_one(tmp_path):
     write_adapter(path, own_adapter())
     before = path.read_bytes()
     with pytest.raises(MagicTimeError, match="not finite"):
-        write_adapter(path, Adapter("text", {"a": LowRank(torch.ones(1, 2), torch.full((2, 1), torch.inf))}))
+        write_adapter(path, Adapter("text", {"a": LoRA(torch.ones(1, 2), torch.full((2, 1), torch.inf))}))
     assert path.read_bytes() == before
 
 
