@@ -4,6 +4,7 @@ from comfy_api.v0_0_2 import ComfyExtension, io
 
 from .adapter_loader import MagicAdapterLoader
 from .caption import MagicCaptionVideo
+from .common import with_common_behaviour
 from .extractor import MagicFrameExtractor
 from .length import MagicVideoLength
 from .model_loader import MagicModelLoader
@@ -25,7 +26,7 @@ NODES: list[type[io.ComfyNode]] = [
 
 class MagicTimeExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return NODES
+        return [with_common_behaviour(node) for node in NODES]
 
 
 def comfy_entrypoint() -> ComfyExtension:

@@ -1,0 +1,58 @@
+// Shows the pack's warnings at the foot of the node that caused them, until that node runs again.
+import { api } from "../../../scripts/api.js";
+import { app } from "../../../scripts/app.js";
+
+const WIDGET = "magictime_warnings";
+const STYLE = `box-sizing: border-box; padding: 6px 8px; overflow-y: auto; white-space: pre-line; border-radius: 6px;
+  font: 12px/16px sans-serif; color: #ffe9b0; background: #4d3800; border: 1px solid #c99700`;
+const shown = new WeakMap(); // node -> { messages, widget, height: the node's own }
+
+// Inside a subgraph, an id is a path such as "4:12". The warning goes on the outermost node, which is in view.
+const nodeOf = (id) => app.rootGraph.getNodeById(String(id).split(":")[0]);
+
+function clear(node) {
+  const state = node && shown.get(node);
+  if (!state) return;
+  shown.delete(node);
+  node.removeWidget(state.widget);
+  node.setSize([node.size[0], state.height]);
+}
+
+function warn(node, message) {
+  const earlier = shown.get(node)?.messages ?? [];
+  if (!node || earlier.includes(message)) return;
+  clear(node);
+  const messages = [...earlier, message];
+  const element = document.createElement("div");
+  element.role = "alert";
+  element.className = "magictime-warnings";
+  element.style.cssText = STYLE;
+  element.textContent = messages.map((text) => `⚠ ${text}`).join("\n");
+
+  const [width, height] = node.size;
+  const lines = messages.reduce((sum, text) => sum + Math.ceil((text.length * 6.5) / (width - 40)), 0);
+  const room = 16 * lines + 36;
+  const options = { serialize: false, hideOnZoom: false, getMinHeight: () => room, getMaxHeight: () => room };
+  const widget = node.addDOMWidget(WIDGET, WIDGET, element, options);
+  widget.serialize = false; // the option keeps it out of the prompt, and this out of the saved workflow
+  shown.set(node, { messages, widget, height });
+  node.setSize([width, height + room]);
+  node.setDirtyCanvas(true, true);
+}
+
+app.registerExtension({
+  name: "MagicTime.warnings",
+  setup() {
+    let cleared = new Set(); // once a run, as all the nodes of a subgraph share one place
+    api.addEventListener("execution_start", () => (cleared = new Set()));
+    api.addEventListener("executing", ({ detail: id }) => {
+      const node = id && nodeOf(id);
+      if (!cleared.has(node)) clear(node);
+      cleared.add(node);
+    });
+    api.addEventListener("magictime.warning", ({ detail }) => warn(nodeOf(detail.node), detail.message));
+    api.addEventListener("executed", ({ detail }) => {
+      for (const message of detail.output?.[WIDGET] ?? []) warn(nodeOf(detail.display_node ?? detail.node), message);
+    });
+  },
+});
