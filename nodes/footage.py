@@ -34,6 +34,16 @@ def as_images(frames: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(frames).float().div_(255)
 
 
+def with_seed(images: torch.Tensor, seed: int) -> torch.Tensor:
+    """An IMAGE has no place for metadata, and the sampler's own widget may have moved on to the next seed."""
+    vars(images)["magictime_seed"] = seed
+    return images
+
+
+def seed_of(images: torch.Tensor) -> int | None:
+    return vars(images).get("magictime_seed")
+
+
 def fitted(images: torch.Tensor, indices: Iterable[int], size: Size) -> np.ndarray:
     return np.stack([fit_frame(as_frames(images[number]), *size) for number in indices])
 

@@ -10,6 +10,7 @@ from magictime_core.presets import Preset
 from magictime_core.sampling import MAX_SEED, MAX_SIDE, MIN_SIDE, SIDE_STEP, draw_noise
 from magictime_core.schedule import TRAINING_STEPS
 
+from .footage import with_seed
 from .given import encode_given
 
 
@@ -121,4 +122,4 @@ class MagicTimeSampler(io.ComfyNode):
         latents = sample(model, positive, negative, noise, seed, steps, cfg, preset, given, strength)
         if previous_chapter is not None:
             latents = latents[1:]  # the chapter before has delivered that frame
-        return io.NodeOutput(decode(vae, latents), {"samples": latents})
+        return io.NodeOutput(with_seed(decode(vae, latents), seed), {"samples": latents})

@@ -1,0 +1,1 @@
+"""The bundled model: its weights, and what it makes of a prompt."""
