@@ -1,19 +1,23 @@
 """Adapters while they learn, and frozen weights in 8 bits.
 
-Both are parametrisations: they change what `layer.weight` returns. So they serve a forward pass that never calls
-its layers, and activations go through one matrix product where a side branch would need three.
+Both are parametrisations: they change what `layer.weight` returns, which serves SD1.5's forward pass, as that never
+calls its layers. A linear layer that is called in half precision goes through the LoRA's two factors instead.
 """
 
 import random
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from magictime_core.model.layers import Layer
+from magictime_core.model.rounding import add_rounded
 from magictime_core.weights.adapter import LoRA
 
 
-class Factors:
+class TrainableLoRA:
     """One layer's trainable LoRA. Not a module, so that FSDP shards only the frozen weights around it."""
 
     def __init__(self, start: LoRA, device: torch.device) -> None:
@@ -32,11 +36,11 @@ class Factors:
     def bias_change(self, bias: Tensor) -> Tensor | None:
         return self.bias
 
-    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
+    def as_lora(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
         return LoRA(self.down, self.up, self.scale, self.bias)
 
 
-class OutputFactors(Factors):
+class OutputLoRA(TrainableLoRA):
     """Eq. 8, y + B·A·y for the layer's output y: the LoRA with factors B and A·W, and B·A·b added to the bias."""
 
     def changes_bias(self) -> bool:
@@ -45,24 +49,24 @@ class OutputFactors(Factors):
     def bias_change(self, bias: Tensor) -> Tensor:
         return self.up.flatten(1) @ (self.down @ bias.float())
 
-    def low_rank(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
+    def as_lora(self, weight: Tensor, bias: Tensor | None = None) -> LoRA:
         down = (self.down @ weight.float().flatten(1)).unflatten(1, weight.shape[1:])
         return LoRA(down, self.up, bias=None if bias is None else self.bias_change(bias))
 
 
 class AdaptedWeight(nn.Module):
-    def __init__(self, factors: Factors) -> None:
+    def __init__(self, factors: TrainableLoRA) -> None:
         super().__init__()
         self.factors = factors
 
     def forward(self, weight: Tensor) -> Tensor:
-        return self.factors.low_rank(weight).added_to(weight)
+        return self.factors.as_lora(weight).added_to(weight)
 
 
 class AdaptedBias(AdaptedWeight):
     def forward(self, bias: Tensor) -> Tensor:
         change = self.factors.bias_change(bias)
-        return bias if change is None else (bias + change).to(bias.dtype)
+        return bias if change is None else add_rounded(bias, change)
 
 
 class EightBit(nn.Module):
@@ -91,18 +95,32 @@ def store_in_eight_bits(layer: nn.Module) -> None:
     add_parametrisation(layer, "weight", unpack)
 
 
-def new_factors(weight: Tensor, rank: int, on_output: bool, seed: str) -> Factors:
+def new_lora(weight: Tensor, rank: int, on_output: bool, seed: str) -> TrainableLoRA:
     """A change of zero, to start from. The draw is that of `nn.Linear`, as in the LoRA paper's code."""
     outputs, *inputs = weight.shape
     shape = torch.Size([outputs] if on_output else inputs)
     generator = torch.Generator().manual_seed(random.Random(seed).getrandbits(63))
     down = (2 * torch.rand(rank, *shape, generator=generator) - 1) / shape.numel() ** 0.5
     up = torch.zeros(outputs, rank, *[1] * (weight.ndim - 2))
-    return (OutputFactors if on_output else Factors)(LoRA(down, up), weight.device)
+    return (OutputLoRA if on_output else TrainableLoRA)(LoRA(down, up), weight.device)
 
 
-def attach(factors: Factors, layer: nn.Module) -> None:
-    """Make the layer read as adapted, for as long as it stays loaded."""
+def through_factors(layer: Layer, factors: TrainableLoRA, x: Tensor) -> Tensor:
+    """A linear layer and its LoRA, side by side. The backward pass then needs no gradient of the whole weight."""
+    weight, (*earlier, _) = layer.parametrizations.weight.original, layer.parametrizations.weight
+    for parametrisation in earlier:
+        weight = parametrisation(weight)
+    lora, rows = factors.as_lora(weight), x.reshape(-1, x.shape[-1])
+    change = F.linear(F.linear(rows, lora.down.to(x.dtype)), (lora.scale * lora.up).to(x.dtype))
+    # The matrix product adds the change before it rounds. Added to a rounded result, a small one would vanish.
+    y = torch.addmm(change, rows, weight.T).view(*x.shape[:-1], -1)
+    return y if (bias := layer.bias) is None else y + bias
+
+
+def attach(factors: TrainableLoRA, layer: Layer) -> None:
+    """Make the layer act as adapted, for as long as it stays loaded."""
+    if isinstance(layer, nn.Linear) and layer.weight.dtype != torch.float32:
+        layer.forward = partial(through_factors, layer, factors)  # type: ignore[method-assign]
     add_parametrisation(layer, "weight", AdaptedWeight(factors))
     if factors.changes_bias() and layer.bias is not None:
         add_parametrisation(layer, "bias", AdaptedBias(factors))

@@ -15,9 +15,9 @@ from magictime_core.model.text import stack_texts
 from magictime_core.threads import ahead
 
 from .cache import Cache, digest, share_out
+from .cuda_graphs import GraphedLoss
 from .footage import Footage
 from .progress import counted
-from .replay import ReplayedLoss
 from .samples import Batch
 
 
@@ -86,11 +86,11 @@ class Objective:
         # A graph works out its gradients before the loss is scaled, and in float16 they would vanish.
         replayable = self.backbone.replayable and self.backbone.dtype != torch.float16
         replay = replayable and noisy.is_cuda and torch.is_grad_enabled()
-        return inputs.weight * (self.replayed if replay else self.error)(noisy, timesteps, text, target)
+        return inputs.weight * (self.graphed if replay else self.error)(noisy, timesteps, text, target)
 
     def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(self.backbone.predict(noisy, timesteps, text, self.temporal).float(), target.float())
 
     @cached_property
-    def replayed(self) -> ReplayedLoss:
-        return ReplayedLoss(self.error)
+    def graphed(self) -> GraphedLoss:
+        return GraphedLoss(self.error)

@@ -10,7 +10,7 @@ from magictime_core import sampling
 from magictime_core.backbones.base import Backbone
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.backbones.loading import load_backbone
-from magictime_core.devices import has_bfloat16
+from magictime_core.devices import choose_precision
 from magictime_core.errors import MagicTimeError
 from magictime_core.model.motion import MAX_FRAMES
 from magictime_core.prompts import TAGS, with_tags
@@ -76,12 +76,9 @@ class Model:
 
 
 def precision_of(config: Config, device: torch.device) -> torch.dtype:
-    if config.precision != "auto":
-        return getattr(torch, config.precision)
-    if has_bfloat16(device):
-        return torch.bfloat16
-    # The transformers' text encoders overflow in float16.
-    return torch.float16 if device.type == "cuda" and not is_transformer(config.model) else torch.float32
+    chosen = None if config.precision == "auto" else getattr(torch, config.precision)
+    family = "transformer" if is_transformer(config.model) else "sd15"
+    return choose_precision(family, device, chosen, training=True).denoiser
 
 
 def folder_named(name: str) -> Path | None:

@@ -13,11 +13,11 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.kinds import AdapterKind
 
-from .adapters import Factors, OutputFactors, attach, new_factors, store_in_eight_bits
+from .adapters import OutputLoRA, TrainableLoRA, attach, new_lora, store_in_eight_bits
 from .config import Config
 
 Adapters = Mapping[AdapterKind, Adapter]
-Learning = dict[AdapterKind, dict[str, Factors]]
+Learning = dict[AdapterKind, dict[str, TrainableLoRA]]
 
 
 def part_of(kind: AdapterKind) -> Part:
@@ -37,23 +37,23 @@ def apply_to(backbone: Backbone, part: Part, adapters: Adapters) -> None:
             backbone.apply(adapter)
 
 
-def starting_factors(
+def starting_loras(
     backbone: Backbone, kind: AdapterKind, start: Adapter | None, config: Config
-) -> dict[str, Factors]:
+) -> dict[str, TrainableLoRA]:
     """An earlier adapter's layers go on at their own rank and scale. The stage's other targets start at zero."""
     factors = {}
     if start:
         start.check_fits(
             {name: layer.get_parameter("weight").shape for name, layer in backbone.layers(part_of(kind)).items()}
         )
-        factors = {name: Factors(change, backbone.device) for name, change in start.layers.items()}
+        factors = {name: TrainableLoRA(change, backbone.device) for name, change in start.layers.items()}
     on_output = kind == "spatial" and config.spatial.form == "output"
     for name, layer in backbone.targets(kind).items():
         if on_output and len(backbone.copies(layer)) > 1:
             raise MagicTimeError("This model's experts share one adapter, so spatial.form must be lora.")
         if name not in factors:
             weight, rank = layer.get_parameter("weight"), config.stage(kind).rank
-            factors[name] = new_factors(weight, rank, on_output, f"{config.seed} {name}")
+            factors[name] = new_lora(weight, rank, on_output, f"{config.seed} {name}")
     return dict(sorted(factors.items()))
 
 
@@ -64,9 +64,7 @@ def set_up(backbone: Backbone, kinds: Sequence[AdapterKind], adapters: Adapters,
     for part in dict.fromkeys(("denoiser", *map(part_of, kinds))):
         apply_to(backbone, part, frozen)
         mine = {
-            kind: starting_factors(backbone, kind, adapters.get(kind), config)
-            for kind in kinds
-            if part_of(kind) == part
+            kind: starting_loras(backbone, kind, adapters.get(kind), config) for kind in kinds if part_of(kind) == part
         }
         layers = {name: backbone.copies(layer) for name, layer in backbone.layers(part).items()}
         if config.eight_bit:
@@ -118,12 +116,12 @@ def named_parameters(learning: Learning) -> dict[str, nn.Parameter]:
 
 
 @torch.no_grad()
-def exported(backbone: Backbone, factors: Mapping[str, Factors], frozen: Adapters) -> dict[str, LoRA]:
+def exported(backbone: Backbone, factors: Mapping[str, TrainableLoRA], frozen: Adapters) -> dict[str, LoRA]:
     """Ordinary LoRAs. Eq. 8 needs the weights under it, which are loaded afresh: whole, unpacked and unadapted."""
-    if not any(isinstance(pair, OutputFactors) for pair in factors.values()):
+    if not any(isinstance(pair, OutputLoRA) for pair in factors.values()):
         return {name: LoRA(pair.down, pair.up, pair.scale, pair.bias) for name, pair in factors.items()}
     apply_to(backbone, "denoiser", frozen)
     layers: Mapping[str, Any] = backbone.layers("denoiser")
-    changes = {name: pair.low_rank(layers[name].weight, layers[name].bias) for name, pair in factors.items()}
+    changes = {name: pair.as_lora(layers[name].weight, layers[name].bias) for name, pair in factors.items()}
     backbone.unload("denoiser")
     return changes

@@ -130,7 +130,7 @@ class SD15(Backbone):
 
     def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
         net: Layer = self.denoiser
-        forward = Forward(best_ops(self.device, self.dtype), recompute=self.recompute)
+        forward = Forward(best_ops(self.device, self.dtype), gradient_checkpointing=self.recompute)
         latents = rearrange(noisy, "clip c f h w -> (clip f) c h w").to(self.dtype)
         motion = net.motion_module if temporal else None
         prediction = forward.unet(net.diffusion_model, motion, latents, timesteps, text.to(self.dtype), noisy.shape[2])

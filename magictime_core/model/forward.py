@@ -40,10 +40,12 @@ def repeated(x: Tensor, count: int) -> Tensor:
 
 
 class Forward:
-    """`ops` is `torch_ops` or `triton_ops`. With `recompute`, the backward pass rebuilds each block's activations."""
+    """`ops` is `torch_ops` or `triton_ops`. Gradient checkpointing rebuilds each block's activations when needed."""
 
-    def __init__(self, ops: ModuleType = torch_ops, weights: Weights | None = None, recompute: bool = False) -> None:
-        self.ops, self.weights, self.recompute = ops, weights or Weights(), recompute
+    def __init__(
+        self, ops: ModuleType = torch_ops, weights: Weights | None = None, gradient_checkpointing: bool = False
+    ) -> None:
+        self.ops, self.weights, self.gradient_checkpointing = ops, weights or Weights(), gradient_checkpointing
 
     def unet(
         self,
@@ -88,7 +90,7 @@ class Forward:
         def step(block: Layer, x: Tensor, size: Sequence[int] = ()) -> Tensor:
             return (
                 checkpoint(run, block, x, size, use_reentrant=False, preserve_rng_state=False)
-                if self.recompute
+                if self.gradient_checkpointing
                 else run(block, x, size)
             )
 

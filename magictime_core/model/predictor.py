@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
+from .cuda_graphs import Function, capture_graph, signature
 from .forward import Control, Forward
 from .layers import Layer
 from .motion import MotionNetwork
-from .replay import Function, recorded, signature
 from .tuning import best_ops
 from .weights import Weights
 
@@ -20,6 +21,14 @@ MAX_GRAPHS = 4
 def activation_bytes(width: int, shape: Sequence[int], dtype: torch.dtype) -> int:
     """The peak memory of a pass over latents of `shape`, for a UNet whose first level has `width` channels."""
     return LIVE_ACTIVATIONS * width * shape[0] * shape[-2] * shape[-1] * dtype.itemsize
+
+
+def weights_version(network: nn.Module) -> object:
+    """Equal between two calls only if no weight can have changed or moved, so that a `Predictor` may serve again."""
+    # An adapter in training is a parametrisation, whose factors are not among the network's parameters.
+    if any(map(is_parametrized, network.modules())) or any(weight.requires_grad for weight in network.parameters()):
+        return object()
+    return [(weight.data_ptr(), weight._version) for weight in network.parameters()]
 
 
 class Predictor:
@@ -53,5 +62,5 @@ class Predictor:
                 self.graphs.clear()
             self.graphs[shape] = None
             return predict(*inputs)
-        replay = self.graphs[shape] = self.graphs[shape] or recorded(predict, inputs)
+        replay = self.graphs[shape] = self.graphs[shape] or capture_graph(predict, inputs)
         return replay(*inputs)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import MagicTimeError
+from ..model.rounding import add_rounded, round_stochastically
 from .kinds import AdapterKind
 
 PARAMETER_NAMES = {"scale_shift_table": "modulation"}  # diffusers' name for Wan's parameter, and the authors'
@@ -28,10 +29,11 @@ class LoRA:
     scale: float = 1.0
     bias: Tensor | None = None
 
-    def added_to(self, weight: Tensor, strength: float = 1.0) -> Tensor:
+    def added_to(self, weight: Tensor, strength: float = 1.0, dtype: torch.dtype | None = None) -> Tensor:
+        """The changed weight, in `dtype` or its own. However small the change, it survives half precision."""
         up, down = (factor.to(weight.device, torch.float32).flatten(1) for factor in (self.up, self.down))
         changed = torch.addmm(weight.float().flatten(1), up, down, alpha=strength * self.scale)
-        return changed.view(weight.shape).to(weight.dtype)
+        return round_stochastically(changed, dtype or weight.dtype).view(weight.shape)
 
     def fits(self, shape: torch.Size) -> bool:
         return (len(self.up), self.down[0].numel()) == (shape[0], shape[1:].numel())
@@ -84,6 +86,6 @@ def merge(adapter: Adapter, layers: Mapping[str, nn.Module], strength: float = 1
         weight.copy_(change.added_to(weight, strength))
         if change.bias is not None:
             bias = layers[name].get_parameter("bias")
-            bias.add_(change.bias.to(bias), alpha=strength)
+            bias.copy_(add_rounded(bias, change.bias, strength))
     for name, difference in adapter.differences.items():
-        parameters[name].add_(difference.to(parameters[name].device, torch.float32), alpha=strength)
+        parameters[name].copy_(add_rounded(parameters[name], difference, strength))

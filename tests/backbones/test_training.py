@@ -68,6 +68,8 @@ def test_a_run_stopped_in_every_stage_resumes_exactly_and_moves_no_frozen_weight
 def test_the_24_gb_preset_trains_in_bfloat16_and_eight_bits(settings_for, tmp_path, model):
     short = {kind: {"steps": 1, "batch": 2, "micro_batch": 2, "rank": 2} for kind in ADAPTER_KINDS}
     settings = settings_for(model, tmp_path, preset="transformer-24gb", precision="bfloat16", **short)
+    if model == "wan2.2-5b":  # a still of 32 × 32 is one token, and attention over one token has no gradient at q or k
+        settings |= {"width": 64, "crop_to_size": True}
     train(load_config(overrides=settings))
     ups = [up for name, up in weights_in(tmp_path).items() if "lora_B" in name]
     assert len(find_adapters(tmp_path)) == 3 and all(up.isfinite().all() and up.any() for up in ups)

@@ -10,7 +10,7 @@ from magictime_core.weights.adapter import Adapter, merge
 from magictime_core.weights.names import animatediff_name, layer_name, single_file_name
 from tests.training.fixtures import NARROW
 from training import network
-from training.adapters import attach, new_factors, store_in_eight_bits
+from training.adapters import attach, new_lora, store_in_eight_bits
 from training.config import load_config
 
 LAYERS = [(lambda: nn.Linear(6, 5), (3, 6)), (lambda: nn.Conv2d(6, 5, 3), (2, 6, 4, 4))]
@@ -21,14 +21,14 @@ LAYERS = [(lambda: nn.Linear(6, 5), (3, 6)), (lambda: nn.Conv2d(6, 5, 3), (2, 6,
 def test_both_forms_export_to_what_was_trained(make, shape, on_output):
     torch.manual_seed(0)
     layer, x = make(), torch.randn(shape)
-    plain, factors = copy.deepcopy(layer), new_factors(layer.weight, 2, on_output, "seed")
+    plain, factors = copy.deepcopy(layer), new_lora(layer.weight, 2, on_output, "seed")
     attach(factors, layer)
     torch.testing.assert_close(layer(x), y := plain(x))
     factors.up.data.normal_()
     if on_output:  # eq. 8
         change = y.movedim(1, -1) @ factors.down.T @ factors.up.flatten(1).T
         torch.testing.assert_close(layer(x), y + change.movedim(-1, 1))
-    merge(Adapter("spatial", {"layer": factors.low_rank(plain.weight, plain.bias)}), {"layer": plain})
+    merge(Adapter("spatial", {"layer": factors.as_lora(plain.weight, plain.bias)}), {"layer": plain})
     torch.testing.assert_close(plain(x), layer(x))
     assert not torch.allclose(layer(x), y)
 

@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from magictime_core.model.replay import recorded
-from training import replay
+from magictime_core.model.cuda_graphs import capture_graph
+from training import cuda_graphs
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def test_a_replayed_loss_gives_the_gradients_of_the_plain_one(monkeypatch):
     if DEVICE == "cpu":
-        monkeypatch.setattr(replay, "recorded", lambda function, *_: function)
+        monkeypatch.setattr(cuda_graphs, "capture_graph", lambda function, *_: function)
         for name in "graph_pool_handle", "max_memory_allocated", "memory_allocated":
             monkeypatch.setattr(torch.cuda, name, lambda *_: 0)
     torch.manual_seed(0)
@@ -26,7 +26,7 @@ def test_a_replayed_loss_gives_the_gradients_of_the_plain_one(monkeypatch):
         found, inner.grad, outer.grad = (inner.grad, outer.grad), None, None
         return found
 
-    batches, replayed = [torch.randn(rows, 4, device=DEVICE) for rows in (3, 3, 5, 3, 5)], replay.ReplayedLoss(loss)
+    batches, replayed = [torch.randn(rows, 4, device=DEVICE) for rows in (3, 3, 5, 3, 5)], cuda_graphs.GraphedLoss(loss)
     torch.testing.assert_close(gradients(replayed, batches), gradients(loss, batches))
     assert len(replayed.graphs) == 2 and all(replayed.graphs.values())
 
@@ -34,6 +34,6 @@ def test_a_replayed_loss_gives_the_gradients_of_the_plain_one(monkeypatch):
 @pytest.mark.skipif(DEVICE == "cpu", reason="CUDA graphs need a GPU.")
 def test_a_graph_follows_its_inputs():
     first, second = torch.randn(2, 8, device=DEVICE)
-    graph = recorded(torch.sin, [first])
+    graph = capture_graph(torch.sin, [first])
     assert graph is not torch.sin
     torch.testing.assert_close([graph(first), graph(second)], [first.sin(), second.sin()])

@@ -18,12 +18,12 @@ def signature(inputs: Sequence[Tensor]) -> Hashable:
     return tuple((tensor.shape, tensor.dtype) for tensor in inputs)
 
 
-def recorded(function: Function, inputs: Sequence[Tensor], pool: Any = None) -> Function:
+def capture_graph(function: Function, inputs: Sequence[Tensor], pool: Any = None) -> Function:
     """`function` as a graph, or as it is if it cannot be recorded. It must have run once, to load its kernels."""
     kept, graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
     try:
         # Not `torch.cuda.graph`, which would wait for the step in flight and then empty the allocator's cache.
-        with torch.cuda.stream(recording_stream(inputs[0].device)):
+        with torch.cuda.stream(capture_stream(inputs[0].device)):
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 output = function(*kept)
@@ -43,7 +43,7 @@ def recorded(function: Function, inputs: Sequence[Tensor], pool: Any = None) -> 
 
 
 @cache
-def recording_stream(device: torch.device) -> torch.cuda.Stream:
+def capture_stream(device: torch.device) -> torch.cuda.Stream:
     """One for good, since cuBLAS keeps a workspace for every stream. It gets that here, outside any graph."""
     stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):

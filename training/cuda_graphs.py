@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from magictime_core.devices import spare_memory
-from magictime_core.model.replay import Function, recorded, signature
+from magictime_core.model.cuda_graphs import Function, capture_graph, signature
 
 MAX_GRAPHS = 16
 
@@ -39,7 +39,7 @@ def parameters_behind(loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
     return parameters
 
 
-class ReplayedLoss:
+class GraphedLoss:
     """Runs `loss` plainly the first time it meets a shape. From then on it replays it, if memory is plentiful."""
 
     def __init__(self, loss: Function) -> None:
@@ -56,12 +56,12 @@ class ReplayedLoss:
             return loss
         learning = [index for index, tensor in enumerate(inputs) if tensor.requires_grad]
         values = [tensor.detach() for tensor in inputs]
-        replay = self.graphs[shape] = self.graphs[shape] or self.record(values, learning)
+        replay = self.graphs[shape] = self.graphs[shape] or self.capture(values, learning)
         if replay is None:
             return self.loss(*inputs)
         return Differentiated.apply(replay(*values), *self.parameters, *(inputs[index] for index in learning))
 
-    def record(self, values: Sequence[Tensor], learning: Sequence[int]) -> Function | None:
+    def capture(self, values: Sequence[Tensor], learning: Sequence[int]) -> Function | None:
         """A graph holds its memory for good, so there must be as much again for previews and other shapes."""
         device = values[0].device
         if spare_memory(device) < 2.5 * (torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)):
@@ -74,4 +74,4 @@ class ReplayedLoss:
             return torch.cat([tensor.float().flatten() for tensor in (loss.detach(), *gradients)])
 
         torch.cuda.empty_cache()
-        return recorded(packed, values, self.pool)
+        return capture_graph(packed, values, self.pool)
