@@ -11,6 +11,8 @@ from .filters import FilterChain
 from .hdr import HDR_TRANSFERS, tone_map
 
 MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}  # by H.273 code
+# Where colour samples lie is always stated, as the scaler's own assumption changed with FFmpeg 9.
+CENTRED_CHROMA = ("mjpeg", "mpeg1video", "theora")
 ROUGH_SAMPLES = 3  # a rough frame averages this many samples, across and down, for each of its pixels
 
 
@@ -33,7 +35,8 @@ def converter(
     transposed, step_x, step_y = _orientation(first)
     transfer = stream.codec_context.color_trc
     hdr = transfer in HDR_TRANSFERS
-    scaling = _scaling(first, *(scaled[::-1] if transposed else scaled), rough, hdr)
+    siting = "center" if stream.codec_context.name in CENTRED_CHROMA else "left"
+    scaling = _scaling(first, *(scaled[::-1] if transposed else scaled), rough, hdr, siting)
     to_rgb = FilterChain(first, [*scaling, "format=rgb48le" if hdr else "format=rgb24"])
 
     def convert(frame: av.VideoFrame) -> np.ndarray:
@@ -44,12 +47,12 @@ def converter(
     return convert
 
 
-def _scaling(frame: av.VideoFrame, width: int, height: int, rough: bool, hdr: bool) -> list[str]:
+def _scaling(frame: av.VideoFrame, width: int, height: int, rough: bool, hdr: bool, siting: str) -> list[str]:
     untagged = "bt2020" if hdr else "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"  # as players do
     matrix = MATRICES.get(frame.colorspace, untagged)
     averaged = rough and frame.width >= 2 * width  # FFmpeg 7's `area` shifts what it enlarges, as it would the colour
     flags = f"{'area' if averaged else 'bicubic+accurate_rnd'}+full_chroma_int"
-    to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:flags={flags}:threads={1 if rough else 0}"
+    to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:in_chroma_loc={siting}:flags={flags}:threads={1 if rough else 0}"
     if rough and frame.width > 2 * ROUGH_SAMPLES * width:
         return [f"scale={ROUGH_SAMPLES * width}:{ROUGH_SAMPLES * height}:flags=neighbor:threads=1", to_rgb]
     return [to_rgb]

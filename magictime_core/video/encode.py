@@ -12,11 +12,18 @@ from av.video.stream import VideoStream
 from .filters import FilterChain
 
 CODECS = {
-    ".mp4": ("libx264", {"crf": "16", "preset": "fast"}),
+    # With AVX-512, x264's rate control reads uninitialised memory, so that the same frames gave different pictures.
+    ".mp4": ("libx264", {"crf": "16", "preset": "fast", "x264-params": "cpu-independent=1"}),
     ".webm": ("libvpx-vp9", {"crf": "18", "b": "0", "cpu-used": "4", "row-mt": "1"}),
 }
+CONTAINER_OPTIONS = {
+    ".mp4": {"movflags": "+faststart"},
+    # No random ids, and no checksums, which would break when the seal in the comment is filled in.
+    ".webm": {"fflags": "+bitexact", "write_crc32": "0"},
+}
 BT709_TAGS = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
-TO_BT709 = "scale=out_color_matrix=bt709:out_range=tv:flags=bicubic+accurate_rnd+full_chroma_inp"
+# Players take each colour sample to lie on the left pixel of its pair. FFmpeg's scaler would put it between the two.
+TO_BT709 = "scale=out_color_matrix=bt709:out_range=tv:out_chroma_loc=left:flags=bicubic+accurate_rnd+full_chroma_inp"
 
 
 def encode(path: Path, frames: Iterator[np.ndarray], fps: float, comment: str) -> None:
@@ -26,8 +33,7 @@ def encode(path: Path, frames: Iterator[np.ndarray], fps: float, comment: str) -
     pictures = (av.VideoFrame.from_ndarray(_even_sides(frame), format="rgb24") for frame in frames)
     first = next(pictures)
     to_yuv = FilterChain(first, [TO_BT709, "format=yuv420p"])
-    index_first = {"movflags": "+faststart"} if suffix == ".mp4" else {}
-    with av.open(str(path.absolute()), "w", container_options=index_first) as container:
+    with av.open(str(path.absolute()), "w", container_options=CONTAINER_OPTIONS[suffix]) as container:
         container.metadata["comment"] = comment
         stream = container.add_stream(codec, rate, options | BT709_TAGS)
         assert isinstance(stream, VideoStream)
