@@ -1,6 +1,7 @@
 """Reading and writing files without losing anyone's work."""
 
 import json
+import logging
 import os
 import platform
 import re
@@ -22,20 +23,45 @@ MAX_TEXT_BYTES = 1 << 30
 MACHINE = digest(platform.node())[:6]
 SCRATCH_NAME = re.compile(r"\.partial-[0-9a-f]{12}(?:-(?P<machine>[0-9a-f]{6})-(?P<process>\d+))?(\.\w+)?")
 ABANDONED_SECONDS = 24 * 3600
+# What Excel and Notepad save. Among all the encodings that exist, a short text is too often taken for a rare one.
+CODE_PAGES = ["cp874", "cp932", "cp949", "big5hkscs", "gb18030", *(f"cp{number}" for number in range(1250, 1259))]
+WINDOWS_ENCODINGS = ["utf-8", "utf-16", *CODE_PAGES]
+
+log = logging.getLogger(__name__)
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """A UTF-8 file, with or without a byte-order mark, with every kind of line ending read as a newline."""
+    """A text file as editors and spreadsheets save it, with every kind of line ending read as a newline."""
     if path.stat().st_size > limit:
         raise MagicTimeError(f"{path} is larger than {limit / 2**20:g} MiB, the limit for this kind of file.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise MagicTimeError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+        text = path.read_text(encoding="utf-8-sig")  # first, so that valid UTF-8 is never left to a guess
+    except UnicodeDecodeError:
+        text = read_windows_text(path)
     if "\0" in text:
-        raise MagicTimeError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+        raise not_utf8(path)
     return text
+
+
+def read_windows_text(path: Path) -> str:
+    # Many lines of plain English would drown the few that tell code pages apart.
+    telling = [line for line in path.read_bytes().split(b"\n") if not line.isascii()]
+    try:
+        import chardet
+
+        encoding = chardet.detect(b"\n".join(telling), include_encodings=WINDOWS_ENCODINGS)["encoding"] or "utf-8"
+        text = path.read_text(encoding=encoding)
+    except (UnicodeError, ImportError, TypeError) as error:  # ComfyUI may have no chardet, or one from before 7
+        raise not_utf8(path) from error
+    if encoding.lower() != "utf-16":
+        if 2 * sum("\ufffd" not in line.decode(errors="replace") for line in telling) >= len(telling):
+            raise MagicTimeError(f"{path} mixes UTF-8 with another encoding. Save all of it as UTF-8.")
+        log.warning("%s was read as %s. If its letters come out wrong, save it as UTF-8.", path, encoding)
+    return text
+
+
+def not_utf8(path: Path) -> MagicTimeError:
+    return MagicTimeError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
 
 
 def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:

@@ -53,7 +53,7 @@ def column_name(heading: str) -> str:
 def read_table(path: Path, *required: Names) -> list[Row]:
     """The rows under the first line that names every required column. A tuple lists one column's possible names.
 
-    Cells are stripped. Empty rows, `#` comments and repeats of the header are left out.
+    Cells are stripped. Empty rows, `#` comments, Markdown fences and repeats of the header are left out.
     """
     if path.suffix.lower() in SPREADSHEET_SUFFIXES:
         raise MagicTimeError(f"{path} is a spreadsheet's own file. Save or export it as CSV UTF-8, and name that.")
@@ -61,7 +61,7 @@ def read_table(path: Path, *required: Names) -> list[Row]:
     separator, header_line, header = _find_header(path, text, required)
     rows = []
     for line, cells in _records(path, text, separator, strict=True):
-        is_comment = len(header) > 1 and not any(cells[1:]) and cells[0].startswith("#")
+        is_comment = len(header) > 1 and not any(cells[1:]) and cells[0].startswith(("#", "```"))
         if line <= header_line or is_comment or _same_headings(cells, header):
             continue
         where = f"{path}, line {line}"

@@ -1,11 +1,13 @@
 import contextlib
 import csv
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
+from magictime_core.files import read_text
 from magictime_core.tables import Row, read_table, write_table
 
 CLEAN = [{"videoid": "-a1", "name": "A bud opens, slowly; café"}, {"videoid": "007", "name": 'The "end"'}]
@@ -25,6 +27,7 @@ def saved(folder, text):
         "videoid,name\n" + BODY,
         "\ufeff VideoID , NAME \r\n" + BODY.replace("\n", "\r\n"),
         "My clips; 2027,\n\n,\nvideoid,name,,\n\n" + BODY + ",\n# the end\nvideoid,name,,\n",
+        "```csv\nvideoid,name\n" + BODY + "```\n",
         'sep=;\nvideoid;name\n-a1;"A bud opens, slowly; café"\n007;The "end"',
         'videoid;name\n\'-a1;"A bud opens, slowly; café"\n007;The "end"',
         'name\tvideoid\rA bud opens, slowly; café\t-a1\rThe "end"\t007\r',
@@ -32,6 +35,46 @@ def saved(folder, text):
 )
 def test_every_way_of_saving_gives_the_same_rows(tmp_path, text):
     assert read_table(saved(tmp_path, text), "videoid", ("caption", "name")) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1252", "a gardener’s rosé flower blooms"),
+        ("cp1252", "eine Blüte öffnet sich"),
+        ("cp1250", "róża rozkwita, lód się topi"),
+        ("cp1251", "лёд тает"),
+        ("gbk", "一朵红色的花慢慢开放"),
+        ("big5", "一朵紅色的花慢慢開放"),
+        ("cp932", "氷が溶ける"),
+        ("cp949", "얼음이 녹는다"),
+        ("utf-16", "rosé 花 🌹"),
+    ],
+)
+@pytest.mark.parametrize("english_rows", [0, 300])
+def test_tables_as_excel_saves_them_on_windows(tmp_path, encoding, name, english_rows, caplog):
+    text = "videoid\tname\r\n" + "a\ta red flower blooms in the sun\r\n" * english_rows + f"b\t{name}\r\n"
+    assert read_table(saved(tmp_path, text.encode(encoding)), "name")[english_rows:] == [{"videoid": "b", "name": name}]
+    assert ("was read as" in caplog.text) == (encoding != "utf-16")
+
+
+@quick
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_valid_utf8_is_never_taken_for_anything_else(tmp_path_factory, text):
+    assert read_text(saved(tmp_path_factory.getbasetemp(), text)) == text
+
+
+@quick
+@given(st.text("a,\né上ਊ胃🌹", min_size=1), st.sampled_from(["utf-16-le", "utf-16-be"]))
+def test_any_utf16_with_its_mark_is_read(tmp_path_factory, text, encoding):
+    assert read_text(saved(tmp_path_factory.getbasetemp(), ("\ufeff" + text).encode(encoding))) == text
+
+
+def test_only_other_encodings_need_chardet_which_comfyui_lacks(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    assert read_text(saved(tmp_path, "rosé")) == "rosé"
+    with pytest.raises(MagicTimeError, match="Save the file as UTF-8"):
+        read_text(saved(tmp_path, "rosé".encode("cp1252")))
 
 
 def test_a_single_column_keeps_its_commas(tmp_path):
@@ -46,7 +89,9 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("videoid,name\na,ice, melting", "line 2 has more cells"),
         ('videoid,name\na,b\nc,"never closed\nd,e', "line 3: .*quote"),
         ("videoid,name,Name\na,b,c", "same name"),
-        (b"videoid,name\na,it\x92s", "line 2: this is not UTF-8"),
+        ("videoid,name\na,花が咲く".encode()[:-1], "not UTF-8"),
+        ("videoid,name\na,café\n".encode() + "b,thé\n".encode("cp1252"), "mixes UTF-8"),
+        (bytes(range(256)), "not UTF-8"),
     ],
 )
 def test_a_broken_table_names_its_cause(tmp_path, text, message):

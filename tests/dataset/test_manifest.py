@@ -51,7 +51,7 @@ def test_chronomagic_tables(tmp_path, table, kinds):
     ("files", "message"),
     [
         ({}, "no clips"),
-        ({"a.mp4": "", "a.txt": b"ok\nit\x92s"}, r"a\.txt, line 2: .*UTF-8"),
+        ({"a.mp4": "", "a.txt": bytes(range(256))}, r"a\.txt is not UTF-8"),
         ({"a.mp4": "", "a.txt": "x" * 70_000}, "the limit"),
         ({"a.mp4": "", "clips.csv": "videoid,name,kind\na,x,fast"}, "line 2: kind must be"),
         ({"clips.csv": "videoid,name\n" + "x" * 5000 + ",y"}, "there is no video"),

@@ -122,7 +122,7 @@ def test_the_tally_sets_bad_files_aside_and_plots_the_rest(studies, magictime, t
     files["future.json"] = picks(key, "s", 0) | {"version": 2}
     for name, document in files.items():
         (tmp_path / name).write_text(json.dumps(document), encoding="utf-8-sig")
-    (tmp_path / "letter.doc").write_bytes(b"\xd0\xcf\x11\xe0")
+    (tmp_path / "letter.doc").write_bytes(b"\xd0\xcf\x11\xe0" + bytes(20))
 
     plot = studies / "plot.svg"
     printed = magictime("study", "tally", studies / "pick", "--answers", tmp_path, "--plot", plot).stdout

@@ -92,7 +92,7 @@ def test_joint_stages(joint, groups):
         ('data: "C:\\Users\\me"', "without double quotes"),
         ("a: &a [1]\nb: [*a, *a]", "aliases"),
         ("data: !!python/object/apply:print [1]", "not valid YAML"),
-        ("data: clips".encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "UTF-8"),
         pytest.param("[" * 5000, "not valid YAML", id="deep"),
         pytest.param("#" * 70_000, "larger than", id="huge"),
     ],

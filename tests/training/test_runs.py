@@ -251,8 +251,8 @@ def test_a_dry_run_lists_frames_and_bad_clips_and_needs_no_weights(clips, tmp_pa
     assert (found["wide.mp4"]["size"], found["ordinary/still.mp4"]["strategy"]) == ([704, 384], "window")
     assert "broken.mp4: skipped" in report(document)
     assert not (tmp_path / "out").exists()
-    (data / "one.txt").write_bytes(b"the bar\x92s end")
-    with pytest.raises(MagicTimeError, match=r"one\.txt, line 1.*UTF-8"):
+    (data / "one.txt").write_bytes(bytes(range(256)))
+    with pytest.raises(MagicTimeError, match=r"one\.txt is not UTF-8"):
         plan(load_config(None, settings))
 
 
