@@ -16,6 +16,8 @@ class Hub(Loopback):
         self.files = {}
         self.transfers = []  # (path, first byte, Authorization header)
         self.refusal = None  # a status to answer everything with
+        self.setbacks = {"HEAD": [], "GET": []}  # (status, headers) for each of the next requests
+        self.waited = []  # the pauses of this process's downloads, which take no real time
         self.allowances = []  # how many bytes each of the next connections carries before it breaks
         self.honours_ranges, self.corrupts = True, False
 
@@ -35,6 +37,7 @@ def only_hub(caches):
             patch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         for name, value in (folders | {"HF_ENDPOINT": hub.url, "HF_TOKEN": "made-up", "HF_HUB_OFFLINE": "0"}).items():
             patch.setenv(name, value)
+        patch.setattr("magictime_core.weights.hub.sleep", hub.waited.append)
         patch.delenv("MAGICTIME_MODELS", raising=False)
         assert hf_hub_url("a/b", "c").startswith(hub.url), "This huggingface_hub would go past the stand-in."
         yield hub
@@ -43,6 +46,8 @@ def only_hub(caches):
 class Handler(QuietHandler):
     def do_HEAD(self):
         hub = self.server
+        if hub.setbacks["HEAD"]:
+            return self.answer(*hub.setbacks["HEAD"].pop(0))
         if hub.refusal or self.path not in hub.files:
             return self.answer(hub.refusal or 404, {} if hub.refusal else {"X-Error-Code": "EntryNotFound"})
         content = hub.files[self.path]
@@ -53,11 +58,13 @@ class Handler(QuietHandler):
         self.answer(302, {**headers, "Location": hub.storage.url + self.path})
 
     def do_GET(self):
-        hub = self.server
+        hub, self.path = self.server, self.path.partition("?")[0]
+        if hub.setbacks["GET"]:
+            return self.answer(*hub.setbacks["GET"].pop(0))
         if self.path not in hub.files:
             return self.answer(404, {})
         if hub.storage is not hub:
-            return self.answer(302, {"Location": hub.storage.url + self.path})
+            return self.answer(302, {"Location": hub.storage.url + self.path + "?signature=secret"})
         start = int(self.headers["Range"][len("bytes=") : -1]) if hub.honours_ranges else 0
         hub.transfers.append((self.path, start, self.headers["Authorization"]))
         body = hub.files[self.path][start:]

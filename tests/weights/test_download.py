@@ -2,9 +2,14 @@ import json
 import os
 import random
 import shutil
+import ssl
+import subprocess
+import time
+from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
 from magictime_core.errors import MagicTimeError
@@ -85,10 +90,68 @@ def test_a_file_that_changed_on_the_hub_starts_afresh(hub):
 
 
 def test_broken_connections_are_retried_while_they_bring_bytes(hub):
-    hub.allowances = [CHUNK_BYTES, 0, 0, CHUNK_BYTES, 0, 0, 0]
+    hub.allowances = [CHUNK_BYTES, 0, 0, CHUNK_BYTES, 0, 0, 0, 0, 0]
     with pytest.raises(MagicTimeError, match=r"stopped at 2,097,152 .* resume"):
         release.fetch(FILE)
     assert release.fetch(FILE).read_bytes() == CONTENT and starts(hub)[-1] == 2 * CHUNK_BYTES
+
+
+@pytest.mark.parametrize(("method", "status"), [("HEAD", 429), ("HEAD", 503), ("GET", 403), ("GET", 429), ("GET", 503)])
+def test_a_busy_host_gets_longer_and_longer_pauses(hub, method, status):
+    hub.setbacks[method] = [(status, {})] * 3
+    assert release.fetch(FILE).read_bytes() == CONTENT and sum(hub.waited) == 1 + 2 + 4
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_retry_after_is_obeyed_within_reason(hub, method):
+    in_a_minute = formatdate(time.time() + 60, usegmt=True)
+    hub.setbacks[method] = [(429, {"Retry-After": value}) for value in (in_a_minute, 40, "soon")]
+    assert release.fetch(FILE).read_bytes() == CONTENT and sum(hub.waited) == pytest.approx(60 + 40 + 4, abs=5)
+    hub.waited.clear()
+    release.find(FILE).unlink()
+    hub.setbacks[method] = [(429, {"Retry-After": 3600})]
+    with pytest.raises(HubUnavailable, match=r"too many requests.* a wait of 3600 s"):
+        release.fetch(FILE)
+    assert not hub.waited
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_pause_can_be_interrupted(hub, method):
+    hub.setbacks[method] = [(503, {"Retry-After": 200})]
+    interrupt_download()
+    assert not hub.waited
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "seconds"), [(403, "firewall", 31), (429, "too many", 31), (503, "down", 31), (404, "", 0)]
+)
+def test_a_lasting_refusal_names_its_cause_and_the_host_that_gave_it(hub, status, cause, seconds, caplog):
+    caplog.set_level("DEBUG", "magictime_core")
+    with Hub() as hub.storage, pytest.raises(HubUnavailable) as refused:
+        hub.storage.setbacks["GET"] = [(status, {})] * 6
+        release.fetch(FILE)
+    assert refused.match(f"127.0.0.1:{hub.storage.server_port} answered {status}.*{cause}")
+    assert sum(hub.waited) == seconds and "secret" not in f"{refused.value} {caplog.text}"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="It takes openssl to make a certificate.")
+def test_the_look_up_and_the_transfer_trust_the_same_certificates(hub, tmp_path, monkeypatch, request):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    secure = Hub()
+    secure.socket, secure.files = context.wrap_socket(secure.socket, server_side=True), hub.files
+    url = f"https://127.0.0.1:{secure.server_port}/{FILE.repo}/resolve/main/{FILE.path}"
+    monkeypatch.setattr("magictime_core.weights.hub.hf_hub_url", lambda *_, **__: url)
+    request.addfinalizer(huggingface_hub.close_session)
+    with secure:
+        with pytest.raises(HubUnavailable, match=r"certificate of 127\.0\.0\.1:\d+ is not trusted"):
+            release.fetch(FILE)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        huggingface_hub.close_session()  # its client reads the variable once
+        assert release.fetch(FILE).read_bytes() == CONTENT and not hub.waited
 
 
 def test_a_corrupted_download_is_thrown_away(hub):
