@@ -1,7 +1,10 @@
-"""Disks that are full or cannot be written, and folders that cannot be read."""
+"""Disks that are full or cannot be written, folders that cannot be read, and runs that are stopped."""
 
 import errno
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,22 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import find_clips
 from magictime_core.video.write import SUFFIXES, write_video
 from tests.dataset.footage import by_file, run, save, shot
+from tests.harness.comfyui import ROOT
 from tests.harness.limits import full_beyond
+
+HALF_WRITTEN = """
+import pathlib, time, typer
+from magictime_core.cli.output import run
+from magictime_core.files import atomic
+
+def write(path: pathlib.Path):
+    with atomic(path) as scratch:
+        scratch.write_text("half")
+        print("writing", flush=True)
+        time.sleep(60)
+
+run(lambda: typer.run(write))
+"""
 
 
 def refuse(number):
@@ -52,3 +70,13 @@ def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch, caplog):
         patch.setattr(os, "scandir", refuse(errno.EACCES))
         assert find_clips(tmp_path) == []
     assert f"{tmp_path} are left out" in caplog.text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without telling it.")
+def test_sigterm_cleans_up_as_ctrl_c_does(tmp_path):
+    command = [sys.executable, "-c", HALF_WRITTEN, tmp_path / "clip.mp4"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        assert process.stdout.readline() == "writing\n" and list(tmp_path.iterdir())
+        process.terminate()
+        assert process.wait(30) == 128 + signal.SIGTERM and "Traceback" not in process.stdout.read()
+    assert not list(tmp_path.iterdir())

@@ -3,8 +3,10 @@
 import io
 import json
 import logging
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich.cells import cell_len
@@ -43,6 +45,26 @@ def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterat
         yield from bar.track(items, total, description=label)
 
 
+@contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """`kill`, Docker and job schedulers stop a process with SIGTERM. Clean up as after Ctrl+C."""
+    terminated = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal terminated
+        if not terminated:  # a launcher may pass the signal on, and the second must not cut the cleaning short
+            terminated = True
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        if terminated:
+            sys.exit(128 + signal.SIGTERM)
+
+
 def run(command: Callable[[], object]) -> None:
     """Run a command, turning the user's mistakes into one message and a non-zero status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode most of the world's names
@@ -51,7 +73,8 @@ def run(command: Callable[[], object]) -> None:
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(logging.StreamHandler())
     try:
-        command()
+        with sigterm_as_interrupt():
+            command()
     except MagicTimeError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
