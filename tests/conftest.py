@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness.comfyui import NEWEST, OLDEST, ROOT, Host, serve, unavailable
 
+pytest_plugins = ["tests.harness.deprecations", "tests.harness.parallel"]
+
 COMFYUI_FIXTURES = {"comfyui", "oldest_comfyui", "host"}
 
 

@@ -8,7 +8,7 @@ import torch
 
 from tests.conformance import hosted, kit, standalone
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.full_size]
 every_case = pytest.mark.parametrize("case", kit.CASES, ids=lambda case: case["name"])
 
 

@@ -15,6 +15,7 @@ import tomli
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from magictime_core import __version__
 from tests.harness.comfyui import NEWEST, ROOT, require, serve, unavailable
 from tests.harness.workflows import PROMPT, mini_graph
 
@@ -28,8 +29,8 @@ def run(*command, cwd):
     return result.stdout
 
 
-def requirements(folder):
-    lines = (folder / "requirements.txt").read_text(encoding="utf-8").splitlines()
+def requirements(folder, name="requirements.txt"):
+    lines = (folder / name).read_text(encoding="utf-8").splitlines()
     return [line for line in lines if line and not line.startswith("#")]
 
 
@@ -108,6 +109,28 @@ def installed(wheel, tmp_path):
     options = ["--python", environment.python, "install", "--no-index", "--no-compile"]
     run(sys.executable, "-m", "pip", *options, wheel, cwd=tmp_path)
     return environment
+
+
+def test_the_command_and_the_registry_give_the_packages_version(magictime):
+    assert PROJECT["version"] == __version__
+    assert magictime("--version").stdout == f"magictime {__version__}\n"
+
+
+@pytest.mark.parametrize("python", ["3.10", "3.11", "3.13"])
+def test_the_tested_set_has_one_allowed_version_of_every_dependency(python):
+    """If this fails, run `make constraints`."""
+    system = {"python_version": python, "python_full_version": f"{python}.0"}
+    pins = [Requirement(line) for line in requirements(ROOT, "constraints.txt")]  # which refuses pip's options
+    assert not [pin for pin in pins if pin.url]
+    pins = [pin for pin in pins if not pin.marker or pin.marker.evaluate(system)]
+    for wanted in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]):
+        found = [bound for pin in pins if pin.name == canonicalize_name(wanted.name) for bound in pin.specifier]
+        assert [(bound.operator, bound.version in wanted.specifier) for bound in found] == [("==", True)], wanted
+
+
+def test_the_package_keeps_open_ranges():
+    for wanted in map(Requirement, PROJECT["dependencies"]):
+        assert [bound.operator for bound in wanted.specifier] == [">="], wanted
 
 
 def test_the_nodes_requirements_leave_torch_and_transformers_alone():

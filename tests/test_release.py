@@ -15,7 +15,7 @@ from magictime_core.weights.checkpoint import read_checkpoint
 from magictime_core.weights.hub import HubUnavailable
 from magictime_core.weights.motion_files import read_motion_module
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(0)]
+pytestmark = [pytest.mark.slow, pytest.mark.full_size, pytest.mark.timeout(0)]
 
 PREFIXES = {
     "denoiser": "diffusion_model",

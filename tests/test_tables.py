@@ -90,7 +90,7 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ('videoid,name\na,b\nc,"never closed\nd,e', "line 3: .*quote"),
         ("videoid,name,Name\na,b,c", "same name"),
         ("videoid,name\na,花が咲く".encode()[:-1], "not UTF-8"),
-        ("videoid,name\na,café\n".encode() + "b,thé\n".encode("cp1252"), "mixes UTF-8"),
+        ("videoid,name\na,café\n".encode() + "b,thé vert".encode("cp1252"), "mixes UTF-8"),
         (bytes(range(256)), "not UTF-8"),
     ],
 )

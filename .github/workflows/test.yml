@@ -15,6 +15,9 @@ concurrency:
   group: ${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # a torch without CUDA
+
 defaults:
   run:
     shell: bash
@@ -28,10 +31,10 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-latest, python: "3.10", comfyui: v0.30.0 }
-          - { os: ubuntu-latest, python: "3.13", comfyui: master }
-          - { os: windows-latest, python: "3.12", comfyui: v0.30.0 }
-          - { os: macos-latest, python: "3.12", comfyui: v0.30.0 }
+          - { os: ubuntu-latest, python: "3.10", comfyui: v0.30.0, pins: constraints.txt }
+          - { os: ubuntu-latest, python: "3.13", comfyui: master, pins: "" } # the newest of everything
+          - { os: windows-latest, python: "3.12", comfyui: v0.30.0, pins: constraints.txt }
+          - { os: macos-latest, python: "3.12", comfyui: v0.30.0, pins: constraints.txt }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
@@ -41,19 +44,19 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - name: Get FFmpeg and, on Linux, a torch without CUDA
+      - name: Get FFmpeg
         run: |
           case "$RUNNER_OS" in
-            Linux)
-              sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends ffmpeg
-              python -m pip install torch torchvision torchaudio --index-url https://download.pytorch.org/whl/cpu ;;
+            Linux) sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends ffmpeg ;;
             macOS) brew install ffmpeg ;;
             Windows) choco install ffmpeg --yes --no-progress ;;
           esac
       - run: python -m pip install --editable ".[dev]" --requirement .venv/ComfyUI/requirements.txt
-      - run: python -m pytest -ra --ignore tests/test_release.py
+        env:
+          PIP_CONSTRAINT: ${{ matrix.pins }}
+      - run: python -m pytest -ra -n 2 --ignore tests/test_release.py
       - name: Check style and types
-        if: matrix.os == 'ubuntu-latest' && !cancelled()
+        if: matrix.os == 'ubuntu-latest' && matrix.pins && !cancelled()
         run: ruff check . && ruff format --check . && mypy
 
   oldest:
@@ -66,11 +69,7 @@ jobs:
         with:
           python-version: "3.10"
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends ffmpeg
-      - run: sed -nE '/^dependencies/,/^]/ s/^ +"(.+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > oldest.txt
-      # The older diffusers pipelines, which the tests compare with, need ftfy.
-      - run: python -m pip install --constraint oldest.txt . ftfy hypothesis pytest pytest-timeout tomli
-      - run: python -m pytest -ra -m "not slow and not comfyui"
-      - run: magictime generate "a red flower blooms" --model mini --out demo.mp4
+      - run: make oldest TORCH=1 ARGS=-ra
 
   release:
     name: The authors' weights
@@ -82,8 +81,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
-      - run: python -m pip install --editable ".[dev]"
+      - run: python -m pip install --editable ".[dev]" --constraint constraints.txt
       # The tests skip when the hub refuses. This step fails instead.
       - run: magictime download
       - run: python -m pytest -ra tests/test_release.py

@@ -35,6 +35,7 @@ def full_beyond(size):
     # A module first imported on the full disk would leave a truncated .pyc behind, and never import again.
     with pytest.MonkeyPatch.context() as patch, limited("RLIMIT_FSIZE", size):
         patch.setattr(sys, "dont_write_bytecode", True)
+        patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         yield
 
 
