@@ -1,12 +1,20 @@
 """Captions one video by Multi-view Text Fusion, as a dataset build does for each shot."""
 
+import logging
 from typing import Any
 
 from comfy import model_management
 from comfy.utils import ProgressBar
 from comfy_api.v0_0_2 import io, ui
 
-from magictime_core.dataset.captioners import LOCAL_MODEL, MAX_TOKENS, Captioner, LocalCaptioner, workflow_captioner
+from magictime_core.dataset.captioners import (
+    LOCAL_MODEL,
+    MAX_TOKENS,
+    Captioner,
+    LocalCaptioner,
+    ServerCaptioner,
+    check_workflow_server,
+)
 from magictime_core.dataset.curate import split_hashtags
 from magictime_core.dataset.fusion import (
     KEYFRAMES,
@@ -19,6 +27,8 @@ from magictime_core.dataset.fusion import (
 )
 
 from .footage import open_footage
+
+log = logging.getLogger("magictime_core.nodes")
 
 
 class MagicCaptionVideo(io.ComfyNode):
@@ -74,16 +84,21 @@ class MagicCaptionVideo(io.ComfyNode):
         captioner = _captioner(server.strip(), model.strip(), max_tokens)
         prompts = read_caption_prompts(PLAIN_PROMPTS_FILE if plain else PROMPTS_FILE)
         fusion = Fusion(captioner, prompts, title, split_hashtags(hashtags))
-        bar = ProgressBar(2)
-        descriptions = [text for answer in fusion.describe(frames) for text in answer]
-        bar.update(1)  # this is also where Cancel takes effect
+        if (title.strip() or hashtags.strip()) and not prompts.uses_hints:
+            log.warning("With plain on, title and hashtags have no effect: a small model would only repeat them.")
+        bar, descriptions = ProgressBar(len(frames) + 1), []
+        for answer in fusion.describe(frames):
+            descriptions += answer
+            bar.update(len(answer))
         verdict = fusion.fuse(descriptions)
         report = verdict.report(descriptions)
         return io.NodeOutput(verdict.caption, verdict.timelapse, report, ui=ui.PreviewText(report))
 
 
 def _captioner(server: str, model: str, max_tokens: int) -> Captioner:
+    check_cancelled = model_management.throw_exception_if_processing_interrupted
     if server:
-        return workflow_captioner(server, model, max_tokens)
+        check_workflow_server(server)
+        return ServerCaptioner(server, model, max_tokens, check_cancelled=check_cancelled)
     model_management.unload_all_models()  # ComfyUI cannot make room for a model that it does not manage
-    return LocalCaptioner(model or LOCAL_MODEL, max_tokens, str(model_management.get_torch_device()))
+    return LocalCaptioner(model or LOCAL_MODEL, max_tokens, str(model_management.get_torch_device()), check_cancelled)

@@ -1,5 +1,6 @@
 """`magictime dataset build` and `magictime dataset report`."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 CURATE, SPLIT, CAPTION = "Curating", "Splitting", "Captioning"
 
+log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, help="Turn raw videos into a captioned dataset, and look at it.")
 
 Workers = Annotated[int | None, Option(min=1, max=256, help="Videos to work on at once. One for each core if unset.")]
@@ -28,6 +30,7 @@ def option(help: str, panel: str, **limits: Any) -> Any:
 
 @app.command()
 def build(
+    context: typer.Context,
     source: Annotated[Path, Argument(help="A folder of videos and photo sequences, or one video.")],
     out: Annotated[Path, Option(help="The dataset's folder. Building again brings it up to date.")],
     metadata: Annotated[Path | None, option("A table of captions, or of titles, hashtags and views.", CURATE)] = None,
@@ -42,7 +45,7 @@ def build(
         Literal["model", "titles"], option("`titles` needs no model, and lets you type your own.", CAPTION)
     ] = "model",
     model: Annotated[str, option("The server's model, or a local one. Qwen3-VL-4B if unset.", CAPTION)] = "",
-    server: Annotated[str, option("An OpenAI-compatible address. Its key is OPENAI_API_KEY.", CAPTION)] = "",
+    server: Annotated[str, option("An OpenAI-compatible address, as Ollama's or OpenAI's.", CAPTION)] = "",
     prompts: Annotated[Path | None, option("Your own file of prompts, or `plain` for a small model.", CAPTION)] = None,
     keyframes: Annotated[int, option("Frames that the model sees of each shot.", CAPTION, min=2, max=32)] = 8,
     max_tokens: Annotated[int, option("The longest answer.", CAPTION, min=1)] = 2048,
@@ -60,12 +63,13 @@ def build(
     from ..dataset.build import Options, build
     from ..dataset.curate import Filters, split_hashtags
     from ..dataset.fusion import PLAIN_PROMPTS_FILE, PROMPTS_FILE, read_caption_prompts
+    from ..dataset.pool import worker_pool
     from ..dataset.survey import Rules
-    from ..dataset.team import assemble
     from ..video.extract import Cascade
 
     if captions == "titles" and (model or server or prompts):
         raise MagicTimeError("--captions titles uses no model. Leave out --model, --server and --prompts.")
+    _warn_of_idle_options(context)
     filters = Filters(min_title, min_views, min_hashtags, split_hashtags(irrelevant)) if curate else None
     options = Options(
         Rules(metadata, filters, Cascade(cascade), min_frames, retry_failed),
@@ -76,9 +80,11 @@ def build(
         export_size if export else None,
         dry_run,
     )
-    with assemble(workers, track) as team:
-        summary = build(source, out, options, team)
-    if team.rank:
+    if options.captioner and not options.prompts.uses_hints:
+        log.info("These prompts have no $title or $hashtags, so the model gets no hints.")
+    with worker_pool(workers, track) as pool:
+        summary = build(source, out, options, pool)
+    if pool.rank:
         return
     if not (summary.clips or dry_run):
         raise MagicTimeError(f"No clip is left ({_reasons(summary)}). {out / 'rejected.csv'} has each reason in full.")
@@ -102,15 +108,31 @@ def report(
     json: Json = False,
 ) -> None:
     """Write report.html from the dataset as it stands, with your edits."""
+    from ..dataset.pool import WorkerPool
     from ..dataset.report import write_report
-    from ..dataset.team import Team
     from ..threads import usable_cores
 
-    page = write_report(dataset, Team(workers or usable_cores(), track))
+    page = write_report(dataset, WorkerPool(workers or usable_cores(), track))
     if json:
         print_json({"report": str(page)})
     else:
         results.print(f"See {page}")
+
+
+def _warn_of_idle_options(context: typer.Context) -> None:
+    """Name each option that was set, but that the other options leave without effect."""
+    given = context.params
+    idle = {
+        "with --no-curate": not given["curate"] and "min_title min_views min_hashtags irrelevant",
+        "with --captions titles": given["captions"] == "titles" and "keyframes max_tokens keep_ordinary",
+        "without --server": not given["server"] and "concurrency timeout",
+        "without --export": not given["export"] and "export_size",
+        "with --dry-run": given["dry_run"] and "export",
+    }
+    changed = {each.name for each in context.command.params if each.name and given[each.name] != each.default}
+    for when, names in idle.items():
+        for name in filter(changed.__contains__, (names or "").split()):
+            log.warning("--%s has no effect %s.", name.replace("_", "-"), when)
 
 
 def _captioner(server: str, model: str, max_tokens: int, timeout: float, concurrency: int) -> "Captioner":

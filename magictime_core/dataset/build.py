@@ -1,6 +1,6 @@
 """From a pile of videos to a dataset (section 3.2): survey, caption, apply the user's edits, export and write."""
 
-import json
+import logging
 import os
 from collections import Counter
 from contextlib import nullcontext
@@ -8,21 +8,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import exclusive, write_text
+from ..files import clear_abandoned, exclusive
+from ..ownership import require_apart
 from ..tables import Row
-from .captioners import Captioner
+from .captioners import Captioner, model_name
 from .captioning import Answers, Captioning, Question
+from .curate import Filters
 from .export import export_clip
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
-from .ledger import Cells, Ledger, export_path, ledger_path
-from .manifest import EXPORT_FOLDER, FORMAT_VERSION, INFO, TABLE, clip_in, read_info, source_folder
-from .report import write_report
+from .ledger import REJECTED_TABLE, Cells, Ledger, ledger_path
+from .location import read_info, source_folder, without_paths, write_info
+from .manifest import EXPORT_FOLDER, TABLE, clip_in
+from .pool import WorkerPool
+from .report import claim_report, write_report
+from .sources import Sources, content_hash
 from .store import Store
 from .survey import Candidate, Rules, find_videos, survey
-from .team import Team
 
 UNCAPTIONED = ("no answer", "bad answer")
 NOT_A_TIMELAPSE = "not a time-lapse: the verdict of the captioner"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,29 +52,34 @@ class Summary:
     images: int
 
 
-def build(source: Path, out: Path, options: Options, team: Team) -> Summary:
+def build(source: Path, out: Path, options: Options, pool: WorkerPool) -> Summary:
     """Build the dataset in `out`, or bring it up to date. A dry run only splits, and keeps that for the build."""
     source, out = source.resolve(), out.resolve()
     _check_target(source, out)
+    require_apart([out / TABLE, out / REJECTED_TABLE], [options.rules.metadata])
     root, videos = find_videos(source, out)
-    writes = team.rank == 0 and not options.dry_run
-    with exclusive(out) if team.rank == 0 else nullcontext():
+    writes = pool.rank == 0 and not options.dry_run
+    with exclusive(out) if pool.rank == 0 else nullcontext():
         if writes:
-            _write_info(out, root, source, next(iter(videos)))
-            # A killed build's. Other trainers would take them for clips.
-            for unfinished in [*out.glob(".partial-*"), *(out / EXPORT_FOLDER).glob(".partial-*")]:
-                unfinished.unlink()
-        ledger, store = _read_ledger(out, team), Store(out)
-        candidates = survey(root, videos, options.rules, ledger, store, team)
-        answers, costs = _caption(candidates, ledger, options, store, team)
+            claim_report(out)
+            write_info(out, root, source, next(iter(videos)))
+            clear_abandoned(out / EXPORT_FOLDER)  # other trainers would take a killed build's files for clips
+        ledger, store = _read_ledger(out, pool), Store(out)
+        candidates = survey(root, videos, options.rules, ledger, store, pool)
+        _warn_of_idle_filters(candidates, options.rules.filters)
+        answers, costs = _caption(candidates, ledger, options, store, pool)
         made = [_row(each, answers.get(each.id), options, ledger) for each in candidates]
-        ledger = _read_ledger(out, team)  # captioning may have taken hours, with the tables open to edits
+        ledger = _read_ledger(out, pool)  # captioning may have taken hours, with the tables open to edits
         rows = [_decide(row, ledger.edits.get(row["videoid"], {}), options.dry_run) for row in ledger.apply(made)]
-        if options.export_size and not options.dry_run:
-            _export(rows, root, out, options.export_size, team)
+        if not options.dry_run and (options.export_size or (out / EXPORT_FOLDER).is_dir()):
+            _export(rows, root, out, options.export_size, pool)
+        for row in rows:
+            row["reason"] = without_paths(row["reason"], root, out)
         if writes:
             ledger.write(out, rows)
-            write_report(out, Team(team.workers, team.track))
+            files = {row["videoid"]: row.get("file", "") for row in rows}
+            Sources(hashes={name: content_hash(path) for name, path in videos.items()}, files=files).write(out)
+            write_report(out, WorkerPool(pool.workers, pool.track))
     rejected = Counter(row["reason"].partition(":")[0] for row in rows if row["reason"])
     requests, images = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
     kept = [row for row in rows if not row["reason"]]
@@ -81,27 +92,25 @@ def _check_target(source: Path, out: Path) -> None:
         raise MagicTimeError(f"{out} holds the videos themselves. Give the dataset a folder of its own.")
     taken = out.is_file() or (out.is_dir() and any(path.name[0] != "." for path in out.iterdir()))
     if info := read_info(out):
-        earlier = source_folder(out) / str(info.get("only", ""))
-        if earlier != source and earlier.exists():
+        root, names = source_folder(out), [str(info.get("first_video", "")), *Sources.read(out).hashes]
+        earlier = root / str(info.get("only", ""))
+        if earlier not in (source, out) and any(os.path.exists(root / name) for name in names if name != "."):  # noqa: PTH110
             raise MagicTimeError(f"{out} was built from {earlier}. Add videos there, or choose another folder.")
     elif taken and not ledger_path(out).exists():
         raise MagicTimeError(f"{out} already exists and is not a dataset. Choose a new or empty folder.")
 
 
-def _write_info(out: Path, root: Path, source: Path, first_video: str) -> None:
-    """The source is recorded both ways, so that the dataset can be moved with it or without it."""
-    relative = Path(os.path.relpath(root, out)) if root.drive == out.drive else root
-    info = {"magictime_format": FORMAT_VERSION, "source": relative.as_posix(), "absolute_source": root.as_posix()}
-    info |= {"first_video": first_video} | ({} if source == root else {"only": source.name})
-    write_text(out / INFO, json.dumps(info, indent=2) + "\n")  # escaped, as a file's name need not be valid text
+def _warn_of_idle_filters(candidates: list[Candidate], filters: Filters | None) -> None:
+    if filters and filters != Filters() and not any(each.video.published for each in candidates):
+        log.warning("The filters on titles, views and hashtags have no effect: no video has views or hashtags.")
 
 
-def _read_ledger(out: Path, team: Team) -> Ledger:
-    return team.gather(Ledger.read(out) if team.rank == 0 else Ledger())[0]
+def _read_ledger(out: Path, pool: WorkerPool) -> Ledger:
+    return pool.gather(Ledger.read(out) if pool.rank == 0 else Ledger())[0]
 
 
 def _caption(
-    candidates: list[Candidate], ledger: Ledger, options: Options, store: Store, team: Team
+    candidates: list[Candidate], ledger: Ledger, options: Options, store: Store, pool: WorkerPool
 ) -> tuple[dict[str, Answers], list[tuple[int, int]]]:
     """The answers by id, and the requests and images that each shot still needed."""
     if not options.captioner:
@@ -116,9 +125,9 @@ def _caption(
             edits = ledger.edits.get(each.id, {})
             if not edits.get("name") and (edits.get("keep") or ("no" if each.reason else "yes")) == "yes":
                 wanted[each.id] = question
-    costs = team.gather([captioning.cost(question) for question in wanted.values()])[0]
+    costs = pool.gather([captioning.cost(question) for question in wanted.values()])[0]
     if not options.dry_run:
-        completed = team.map("Captioning", captioning.complete, list(wanted.values()), options.captioner.concurrency)
+        completed = pool.map("Captioning", captioning.complete, list(wanted.values()), options.captioner.concurrency)
         answers |= zip(wanted, completed)
     return answers, costs
 
@@ -142,7 +151,11 @@ def _row(each: Candidate, answers: Answers | None, options: Options, ledger: Led
     if not (verdict := answers.verdict):
         overruled = ledger.edits.get(each.id, {}).get("keep") == "yes"
         return row | {"reason": (answers.failure or each.reason) if overruled else (each.reason or answers.failure)}
-    row |= {"name": verdict.caption, "captioned_by": options.captioner.model, "reasoning": verdict.reasoning}
+    row |= {
+        "name": verdict.caption,
+        "captioned_by": model_name(options.captioner.model),
+        "reasoning": verdict.reasoning,
+    }
     row["category"] = each.video.category or verdict.category
     if not (verdict.timelapse or each.video.kind):
         row |= {"kind": "ordinary", "reason": each.reason or ("" if options.keep_ordinary else NOT_A_TIMELAPSE)}
@@ -161,11 +174,11 @@ def _decide(row: Cells, edits: Cells, dry_run: bool) -> Cells:
     return row | {"reason": reason, "kind": row.get("kind") or ("" if reason else "timelapse")}
 
 
-def _export(rows: list[Cells], root: Path, out: Path, longest: int, team: Team) -> None:
+def _export(rows: list[Cells], root: Path, out: Path, longest: int | None, pool: WorkerPool) -> None:
     def export(row: Cells) -> str:
         try:
             if clip := clip_in(Row(row.items(), f"{out / TABLE}, {row['videoid']}"), root):
-                export_clip(clip, export_path(out, row["videoid"]), longest)
+                export_clip(clip, row["videoid"], longest, Store(out))
         except MagicTimeError as error:
             if isinstance(error.__cause__, OSError):  # a full disk is no fault of this clip
                 raise
@@ -173,5 +186,5 @@ def _export(rows: list[Cells], root: Path, out: Path, longest: int, team: Team) 
         return ""
 
     kept = [row for row in rows if not row["reason"]]
-    for row, failure in zip(kept, team.map("Exporting", export, kept)):
+    for row, failure in zip(kept, pool.map("Exporting", export, kept)):
         row["reason"] = failure

@@ -5,9 +5,13 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, Protocol
+from functools import partial
+from pathlib import PureWindowsPath
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -16,11 +20,20 @@ from PIL import Image
 from ..errors import MagicTimeError
 from ..video.pictures import encode_picture
 
+if TYPE_CHECKING:
+    from requests import Response
+
 LOCAL_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
+OPENAI_URL = "https://api.openai.com/v1"
 MAX_TOKENS = 2048
-CLIENT_RETRIES = 4
+ALL_IMAGES = 32
+# Ollama and llama.cpp start with a context of 4,096 tokens, and Qwen-VL spends 1,024 or more on each picture.
+SELF_HOSTED_IMAGES = 2
+RETRIES, FIRST_PAUSE, LONGEST_PAUSE = 4, 0.5, 60
 CUT_OFF = "the answer was cut off at the limit on tokens"
-HARMLESS_HEADERS = ("accept", "content-type", "user-agent")
+
+Result = TypeVar("Result")
+CancelCheck = Callable[[], None]  # raises if the user has cancelled
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +49,14 @@ class NoAnswer(MagicTimeError):
 class Captioner(Protocol):
     model: str
     concurrency: int
+    max_images: int  # in one request
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
         """The answer's text. Any error but BadAnswer and NoAnswer would befall every clip alike."""
 
 
 class ServerCaptioner:
-    """With `send_key` off, nothing from the environment goes to the server."""
+    """An OpenAI-compatible server. One that speaks plain HTTP is self-hosted, and may have a small context."""
 
     def __init__(
         self,
@@ -51,26 +65,16 @@ class ServerCaptioner:
         max_tokens: int = MAX_TOKENS,
         timeout: float = 300,
         concurrency: int = 8,
-        send_key: bool = True,
+        check_cancelled: CancelCheck = lambda: None,
     ) -> None:
-        import openai
-
-        on_this_machine = is_loopback(url)
+        self._on_this_machine = is_loopback(url)
         if not model:
-            raise MagicTimeError(f"Name the model that {url} should use.")
-        self.url, self.model, self.max_tokens, self.concurrency = url, model, max_tokens, concurrency
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip() if send_key else ""
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise MagicTimeError("OPENAI_API_KEY holds characters that no key has. Set it again.")
-        self._client = openai.OpenAI(
-            base_url=url,
-            api_key=self._key or "none",  # the client insists on one, though local servers do not
-            timeout=timeout,
-            max_retries=CLIENT_RETRIES,
-            http_client=openai.DefaultHttpxClient(trust_env=not on_this_machine, follow_redirects=False),
-        )
-        ambient = (name for name in self._client.default_headers if name.lower() not in HARMLESS_HEADERS)
-        self._headers: dict[str, Any] = {} if send_key else dict.fromkeys(ambient, openai.Omit())
+            raise MagicTimeError(f"Set --model to the model that {url} should use.")
+        self.url, self.model, self.max_tokens, self.timeout = url, model, max_tokens, timeout
+        self.concurrency, self.check_cancelled = concurrency, check_cancelled
+        self.max_images = ALL_IMAGES if urlsplit(url).scheme == "https" else SELF_HOSTED_IMAGES
+        self._key = key_for(url)
+        self._limit_field = "max_tokens"  # Ollama ignores the newer name, and OpenAI's newer models refuse this one
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
         urls = (f"data:image/jpeg;base64,{encode_picture(image, 'JPEG', quality=90)}" for image in images)
@@ -78,50 +82,91 @@ class ServerCaptioner:
             *({"type": "image_url", "image_url": {"url": url}} for url in urls),
             {"type": "text", "text": prompt},
         ]
+        response = self._send(content)
+        if response.status_code == 400 and "max_completion_tokens" in response.text:
+            self._limit_field = "max_completion_tokens"
+            response = self._send(content)
+        if response.status_code != 200:
+            raise self._failure(response)
         try:
-            choice = self._complete(content).choices[0]
-            text, ending, refusal = choice.message.content, choice.finish_reason, choice.message.refusal
-        except (AttributeError, LookupError, TypeError, ValueError) as error:  # the client does not validate replies
-            raise NoAnswer(f"{self.url} sent something other than a chat completion") from error
+            choice = response.json()["choices"][0]
+            message, ending = choice["message"], choice.get("finish_reason")
+            text, refusal = message.get("content"), message.get("refusal")
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise NoAnswer("the server sent something other than a chat completion") from error
         if refusal or ending == "content_filter":
             raise BadAnswer("the model refused")
         if ending == "length":
             raise BadAnswer(CUT_OFF)
         return text if isinstance(text, str) else ""
 
-    def _complete(self, content: Any) -> Any:
-        import openai
+    def _send(self, content: Any) -> "Response":
+        """Try again, after longer and longer pauses, while the server is busy, failing or silent."""
+        import requests
 
+        messages = [{"role": "user", "content": content}]
+        body = {"model": self.model, "messages": messages, self._limit_field: self.max_tokens}
+        for retry in range(RETRIES):
+            pause = FIRST_PAUSE * 2**retry
+            with suppress(requests.RequestException):
+                response = self._post(body)
+                if response.status_code < 500 and response.status_code not in (408, 409, 429):
+                    return response
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    pause = min(int(asked), LONGEST_PAUSE)
+            _cancellable(partial(time.sleep, pause), self.check_cancelled)
         try:
-            return self._client.chat.completions.create(
-                model=self.model,
-                messages=[{"role": "user", "content": content}],
-                max_completion_tokens=self.max_tokens,
-                extra_headers=self._headers,
-            )
-        except openai.APITimeoutError as error:
-            raise NoAnswer(f"{self.url} did not answer in time") from error
-        except openai.APIConnectionError as error:
+            return self._post(body)
+        except (requests.ReadTimeout, requests.exceptions.ChunkedEncodingError) as error:
+            raise NoAnswer("the server did not answer in time") from error
+        except requests.RequestException as error:
             raise MagicTimeError(f"Cannot reach {self.url}. Check the address, and that the server runs.") from error
-        except openai.APIStatusError as error:
-            detail = str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
-            detail = detail.replace(self._key, "[key]") if self._key else detail  # some servers quote the key back
-            status = error.status_code
-            message = f"{self.url} answered {status}: {' '.join(detail.split())[:300]}"
-            if status in (401, 403):
-                raise MagicTimeError(f"{self.url} answered {status}. Check the key in OPENAI_API_KEY.") from None
-            if status < 400 or status in (402, 404, 405) or error.code == "insufficient_quota":
-                raise MagicTimeError(f"{message} Check the address, the model's name and your account.") from None
-            raise NoAnswer(message) from None
+
+    def _post(self, body: dict[str, Any]) -> "Response":
+        import requests
+
+        def authorise(request: Any) -> Any:
+            """Given even without a key, or `requests` would send a password from ~/.netrc."""
+            request.headers["Authorization"] = f"Bearer {self._key or 'none'}"
+            return request
+
+        def post() -> "Response":
+            with requests.Session() as session:
+                session.trust_env = not self._on_this_machine  # a proxy has no business with local frames
+                url = f"{self.url.rstrip('/')}/chat/completions"
+                return session.post(url, json=body, auth=authorise, timeout=self.timeout, allow_redirects=False)
+
+        return _cancellable(post, self.check_cancelled)
+
+    def _failure(self, response: "Response") -> MagicTimeError:
+        status, detail = response.status_code, response.text
+        with suppress(LookupError, TypeError, ValueError):
+            detail = str(response.json()["error"]["message"])
+        detail = detail.replace(self._key, "[key]") if self._key else detail  # some servers quote the key back
+        answered = f"answered {status}: {' '.join(detail.split())[:300]}"
+        if status in (401, 403):
+            withheld = "It got no key. To send it OPENAI_API_KEY, set OPENAI_BASE_URL to its address."
+            advice = "Check the key in OPENAI_API_KEY." if self._key else withheld
+            return MagicTimeError(f"{self.url} answered {status}. {advice}")
+        if status < 400 or status in (402, 404, 405) or "insufficient_quota" in response.text:
+            return MagicTimeError(f"{self.url} {answered} Check the address, the model's name and your account.")
+        return NoAnswer(f"the server {answered}")
 
 
 class LocalCaptioner:
     """Any image-text-to-text model, by its name on the hub or its folder. It is loaded when first asked."""
 
     concurrency = 2  # one clip's keyframes are read while the model works on another's
+    max_images = ALL_IMAGES
 
-    def __init__(self, model: str = LOCAL_MODEL, max_tokens: int = MAX_TOKENS, device: str | None = None) -> None:
-        self.model, self.max_tokens, self.device = model, max_tokens, device
+    def __init__(
+        self,
+        model: str = LOCAL_MODEL,
+        max_tokens: int = MAX_TOKENS,
+        device: str | None = None,
+        check_cancelled: CancelCheck = lambda: None,
+    ) -> None:
+        self.model, self.max_tokens, self.device, self.check_cancelled = model, max_tokens, device, check_cancelled
         self._loaded: tuple[Any, Any] | None = None
         self._failure: MagicTimeError | None = None  # so that threads in waiting do not each try to load it
         self._lock = threading.Lock()
@@ -168,6 +213,7 @@ class LocalCaptioner:
             raise self._failure from error
         if hasattr(processor.image_processor, "do_image_splitting"):
             processor.image_processor.do_image_splitting = False  # keyframes are small: tiles only multiply the work
+        network.register_forward_pre_hook(lambda *_: self.check_cancelled())  # once for each token
         return processor, network.to(device)
 
 
@@ -184,12 +230,45 @@ def is_loopback(url: str) -> bool:
     return parts.hostname == "localhost"
 
 
-def workflow_captioner(url: str, model: str, max_tokens: int) -> ServerCaptioner:
-    """Anyone may have written a workflow, so only the user's own OPENAI_BASE_URL gets the key or frames from afar."""
-    approved = url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").strip().rstrip("/")
-    if not (is_loopback(url) or approved):
+def key_for(url: str) -> str:
+    """OPENAI_API_KEY belongs to one server: that of OPENAI_BASE_URL, or else OpenAI's. Any other gets no key."""
+    key = os.environ.get("OPENAI_API_KEY", "").strip() if url.rstrip("/") == (_own_server() or OPENAI_URL) else ""
+    if not (key.isascii() and key.isprintable()):
+        raise MagicTimeError("OPENAI_API_KEY holds characters that no key has. Set it again.")
+    return key
+
+
+def check_workflow_server(url: str) -> None:
+    """Anyone may have written a workflow, so frames leave this machine only for the user's own OPENAI_BASE_URL."""
+    if not (is_loopback(url) or url.rstrip("/") == _own_server()):
         raise MagicTimeError(
             f"This workflow would send your video to {url}. If you trust that server, set the environment variable "
             "OPENAI_BASE_URL to its address, and OPENAI_API_KEY to its key, and start ComfyUI again."
         )
-    return ServerCaptioner(url, model, max_tokens, send_key=approved)
+
+
+def model_name(model: str) -> str:
+    """A model as shared files may name it: a folder by its last part alone."""
+    path = PureWindowsPath(model)  # which takes either kind of slash
+    return path.name if path.anchor or model.startswith((".", "~")) or os.path.isdir(model) else model  # noqa: PTH112
+
+
+def _own_server() -> str:
+    return os.environ.get("OPENAI_BASE_URL", "").strip().rstrip("/")
+
+
+def _cancellable(work: Callable[[], Result], check_cancelled: CancelCheck) -> Result:
+    """A blocked socket cannot be interrupted, so the work gets a thread that a cancelled caller leaves behind."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    check_cancelled()
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([future], timeout=0.1).done:
+        check_cancelled()
+    return future.result()

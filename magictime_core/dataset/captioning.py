@@ -1,5 +1,6 @@
 """Captioning a dataset's shots, keeping each answer as it arrives so that none is paid for twice."""
 
+import math
 from dataclasses import astuple, dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from ..hashing import digest
 from ..video.clips import Clip
 from ..video.read import probe, read_frames
 from .captioners import BadAnswer, Captioner, NoAnswer
-from .fusion import KEYFRAMES, Fusion, Prompts, Verdict, read_keyframes
+from .fusion import KEYFRAMES, Fusion, Prompts, Verdict, images_per_request, read_keyframes
 from .store import Store
 
 
@@ -48,7 +49,8 @@ class Captioning:
         if answers.verdict or answers.failure:
             return 0, 0
         images = self.keyframes - len(answers.descriptions)
-        return (images + 2 if self.prompts.verdict else bool(images) + 1), images
+        describing = math.ceil(images / images_per_request(self.captioner, self.prompts))
+        return describing + (2 if self.prompts.verdict else 1), images
 
     def complete(self, question: Question) -> Answers:
         answers, key = self.known(question), self._key(question)
@@ -57,7 +59,7 @@ class Captioning:
         fusion = Fusion(self.captioner, self.prompts, question.title, question.hashtags)
         try:
             if len(answers.descriptions) < self.keyframes:
-                for descriptions in fusion.describe(self._read_keyframes(question.clip)[len(answers.descriptions) :]):
+                for descriptions in fusion.describe(self._read_keyframes(question.clip), tuple(answers.descriptions)):
                     answers.descriptions += descriptions
                     self.store.save(key, answers)
             answers.verdict = fusion.fuse(answers.descriptions)

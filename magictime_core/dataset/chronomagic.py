@@ -17,7 +17,9 @@ ARCHIVE = "video/video.zip"
 
 def fetch(out: Path) -> Path:
     """Leave the captions and `video/ID.mp4` in `out`, carrying on from an earlier attempt. Returns `out`."""
-    table, archive, unpacked = out / CHRONOMAGIC_TABLE, out / ARCHIVE, out / EXPORT_FOLDER / ".unpacked"
+    table, unpacked = out / CHRONOMAGIC_TABLE, out / EXPORT_FOLDER / ".unpacked"
+    ours = out / EXPORT_FOLDER / ".download.zip"
+    archive = out / ARCHIVE if (out / ARCHIVE).exists() else ours  # one that the user fetched is used, and kept
     if (out / TABLE).exists():
         raise MagicTimeError(f"{out} holds another dataset. Choose a new or empty folder.")
     with exclusive(out):
@@ -28,7 +30,7 @@ def fetch(out: Path) -> Path:
                 download(REPOSITORY, ARCHIVE, archive, repo_type="dataset")
             _unpack(archive, {f"{row['videoid']}.mp4" for row in read_table(table, "videoid")})
             unpacked.touch()
-        archive.unlink(missing_ok=True)
+        ours.unlink(missing_ok=True)
     return out
 
 

@@ -7,18 +7,20 @@ from pathlib import Path
 from ..errors import MagicTimeError
 from ..files import read_json
 from ..tables import Row
-from .companions import DOWNLOAD_ID, beside, caption_in, first_file, one_line, own_caption
-from .manifest import Kind, kind_by_folder, read_kind
+from .manifest import CLIP_COLUMNS, Kind, kind_by_flag, kind_by_folder, read_keep, read_kind
+from .sidecars import DOWNLOAD_ID, beside, caption_in, first_file, one_line, own_caption
 
 HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b)([^\s#.,;:!?()]+)")  # not "part #2", nor the end of a link
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # What cameras, phones and messengers put beside a number or a date.
 CAMERA_WORDS = re.compile(
     r"[a-z]|img|vid|video|pxl|dsc[fn]?|mvi|mov|movie|clip|gopr|gopro|g[hpx]|dji|mp|ts|tl|tlc|whatsapp|wa|at|am|pm|copy"
-    r"|trim|time|lapse|timelapse|hyperlapse"
+    r"|trim|time|lapse|timelapse|hyperlapse|vts"
 )
+CARD_FOLDER = re.compile(r"DCIM|[1-9]\d\d[A-Z0-9_]{5}")  # as 100CANON and 101_PANA
 HASHTAG_COLUMNS = ("hashtags", "tags")
 VIEW_COLUMNS = ("views", "view_count")
+METADATA_COLUMNS = (*CLIP_COLUMNS, *HASHTAG_COLUMNS, *VIEW_COLUMNS)
 MAX_INFO_BYTES = 64 << 20
 MAX_TITLE = 500
 
@@ -33,6 +35,8 @@ class Metadata:
     caption: str = ""
     kind: Kind | None = None
     category: str = ""
+    published: bool = False  # it comes from a video site, and is not the user's own footage
+    unwanted: bool = False  # the user's table has `no` under `keep`
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,8 @@ class Filters:
     irrelevant: tuple[str, ...] = ("youtube", "video", "shorts")
 
     def objection(self, video: Metadata) -> str:
-        """Why a published video is left out, or nothing. Footage without views or hashtags is the user's own."""
-        if video.views is None and not video.hashtags:
+        """Why a published video is left out, or nothing."""
+        if not video.published:
             return ""
         if video.title and len(without_hashtags(video.title)) < self.min_title:
             return f"short title: fewer than {self.min_title} characters"
@@ -61,8 +65,10 @@ def describe(path: Path, name: str, listed: Metadata | None) -> Metadata:
     """What the user's table says comes before yt-dlp's file."""
     info = first_file([beside(path, ".info.json")])
     video = _from_info(info) if info else Metadata()
+    published = video.published or bool(listed and listed.published)
     if listed:
         video = replace(video, **{key: value for key, value in vars(listed).items() if value not in ("", None)})
+    video = replace(video, published=published)
     return replace(video, caption=video.caption or own_caption(path), kind=video.kind or kind_by_folder(name))
 
 
@@ -85,15 +91,26 @@ def split_hashtags(text: str) -> tuple[str, ...]:
 
 def _is_camera_name(stem: str) -> bool:
     words = re.findall(r"[^\W\d_]+", UUID.sub("", stem.lower()))
-    return any(map(str.isdecimal, stem)) and all(map(CAMERA_WORDS.fullmatch, words))
+    numbered = any(map(str.isdecimal, stem)) and all(map(CAMERA_WORDS.fullmatch, words))
+    return numbered or bool(CARD_FOLDER.fullmatch(stem))
 
 
-def metadata_in(row: Row) -> Metadata:
+def metadata_in(row: Row, labelled: bool) -> Metadata:
+    """People tag their own footage too, so only views and hashtags mark a video as published."""
     title = row["title"][:MAX_TITLE]
     tags = _distinct([*split_hashtags(row.first(*HASHTAG_COLUMNS)), *HASHTAG.findall(title)])
     listed = any(column in row for column in HASHTAG_COLUMNS)
     views = row.integer(*VIEW_COLUMNS)
-    return Metadata(title, tags if tags or listed else None, views, caption_in(row), read_kind(row), row["category"])
+    return Metadata(
+        title,
+        tags if tags or listed else None,
+        views,
+        caption_in(row),
+        read_kind(row) or (kind_by_flag(row) if labelled else None),
+        row.first("category", "main_category"),
+        published=views is not None or bool(row["hashtags"] or HASHTAG.search(title)),
+        unwanted=read_keep(row) == "no",
+    )
 
 
 def _from_info(path: Path) -> Metadata:
@@ -105,7 +122,7 @@ def _from_info(path: Path) -> Metadata:
     hashtags = _distinct([*tags, *HASHTAG.findall(f"{title} {_text(info.get('description'))}")])
     known = hashtags or listed is not None or "description" in info
     count = Row([("view_count", "" if views is None else _text(str(views)))], str(path)).integer("view_count")
-    return Metadata(title, hashtags if known else None, count)
+    return Metadata(title, hashtags if known else None, count, published=count is not None or bool(hashtags))
 
 
 def _text(value: object) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from string import Template
 from typing import TypeVar
@@ -16,7 +17,7 @@ from ..files import check_version, read_text
 from ..video.choice import even_frames
 from ..video.clips import ClipInfo, Size
 from ..video.read import size_within
-from .captioners import BadAnswer, Captioner
+from .captioners import BadAnswer, Captioner, model_name
 
 PROMPTS_FILE = Path(__file__).with_name("prompts.yaml")
 PLAIN_PROMPTS_FILE = Path(__file__).with_name("plain-prompts.yaml")
@@ -27,6 +28,7 @@ KEYFRAME_SIDE = 512
 ATTEMPTS = 3
 MAX_HASHTAGS = 20
 CAPTION_LENGTHS = range(8, 2001)
+CONTINUATION = "\nThese frames carry on from an earlier one, described as follows. Number them from 1 again.\n{}"
 
 # A line such as "Frame 2: ...", with whatever Markdown a model puts around the label.
 LABEL = re.compile(
@@ -62,6 +64,10 @@ class Prompts:
     fusion: str
     verdict: str = ""  # if given, all three are plain questions, whose answers have no labels
 
+    @property
+    def uses_hints(self) -> bool:
+        return bool(re.search(r"\$\{?(title|hashtags)\b", self.keyframes + self.fusion + self.verdict))
+
 
 def read_caption_prompts(path: Path = PROMPTS_FILE) -> Prompts:
     try:
@@ -83,6 +89,10 @@ def read_keyframes(info: ClipInfo, read: Callable[[list[int], Size], np.ndarray]
     return list(read(even_frames(info.times, count), size_within(info, KEYFRAME_SIDE)))
 
 
+def images_per_request(captioner: Captioner, prompts: Prompts) -> int:
+    return 1 if prompts.verdict else captioner.max_images
+
+
 @dataclass(frozen=True)
 class Fusion:
     """The requests for one clip. Each raises BadAnswer once its attempts are spent."""
@@ -92,13 +102,18 @@ class Fusion:
     title: str = ""
     hashtags: Sequence[str] = ()
 
-    def describe(self, keyframes: Sequence[np.ndarray]) -> Iterator[list[str]]:
-        """The descriptions, as each request brings them."""
-        template, count = self.prompts.keyframes, len(keyframes)
-        if self.prompts.verdict:
-            yield from ([self._ask(self._fill(template, 1), [frame], parse_plain)] for frame in keyframes)
-        else:
-            yield self._ask(self._fill(template, count), keyframes, lambda text: parse_frames(text, count, template))
+    def describe(self, keyframes: Sequence[np.ndarray], known: Sequence[str] = ()) -> Iterator[list[str]]:
+        """The descriptions that follow those already `known`, as each request brings them."""
+        template, step = self.prompts.keyframes, images_per_request(self.captioner, self.prompts)
+        for start in range(len(known), len(keyframes), step):
+            batch = keyframes[start : start + step]
+            prompt = self._fill(template, len(batch))
+            if self.prompts.verdict:
+                yield [self._ask(prompt, batch, parse_plain)]
+                continue
+            prompt += CONTINUATION.format(known[-1]) if known else ""
+            known = self._ask(prompt, batch, partial(parse_frames, count=len(batch), template=template))
+            yield known
 
     def fuse(self, descriptions: Sequence[str]) -> Verdict:
         count = len(descriptions)
@@ -124,7 +139,7 @@ class Fusion:
                 fault = error
                 # Without a change to the prompt, a model that does not sample would repeat itself.
                 reminder += "\nAn earlier answer could not be used. Be brief, and answer exactly as asked."
-        raise BadAnswer(f"{self.captioner.model} was asked {ATTEMPTS} times, and {fault}")
+        raise BadAnswer(f"{model_name(self.captioner.model)} was asked {ATTEMPTS} times, and {fault}")
 
 
 def parse_frames(answer: str, count: int, template: str = "") -> list[str]:

@@ -10,18 +10,19 @@ from pydantic import BaseModel, Field, ValidationError
 from ..errors import MagicTimeError
 from ..files import read_text, write_text
 from ..tables import Row, read_table, write_table
-from .companions import CAPTION_COLUMNS, caption_in, own_caption
-from .manifest import EXPORT_FOLDER, FORMAT_VERSION, TABLE, kind_by_flag, read_crop, read_kind
-from .store import WORK_FOLDER
+from .export import export_path, set_aside
+from .location import FORMAT_VERSION, WORK_FOLDER
+from .manifest import TABLE, kind_by_flag, read_crop, read_keep, read_kind
+from .sidecars import CAPTION_COLUMNS, caption_in, one_line, own_caption
+from .sources import Sources
+from .spreadsheets import is_mangled
 
 REJECTED_TABLE = "rejected.csv"
-REJECTED_FOLDER = "rejected"
 # Ours comes first, because a byte-order mark would spoil the first name for other trainers.
 COLUMNS = ["magictime_format", "videoid", "file", "name", "kind", "is_transmit", "category", "title"]
 COLUMNS += ["start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
 REJECTED_COLUMNS = ("magictime_format", "videoid", "keep", "reason", *COLUMNS[2:])
 DERIVED = ("magictime_format", "videoid", "is_transmit", "reason", "captioned_by", "reasoning")
-ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys(("no", "n", "0", "false"), "no")
 LOST = "no longer a shot: its video or the cut settings changed"
 
 Cells = dict[str, str]
@@ -68,13 +69,18 @@ class Ledger(BaseModel):
         write_text(ledger_path(dataset), self.model_dump_json())
 
     def _notice_edits(self, dataset: Path) -> None:
-        seen = set()
+        seen, sources = set(), Sources.read(dataset)
+        # Version 1 has no such record.
+        sources.files = sources.files or {
+            name: row["file"] for rows in self.written for name, row in rows.items() if "file" in row
+        }
         for table in filter(Path.is_file, (dataset / REJECTED_TABLE, dataset / TABLE)):
             listed = set()
             for row in read_table(table, "videoid", CAPTION_COLUMNS):
                 if (name := row["videoid"]) in listed or not re.fullmatch(r"\w[\w-]{0,199}", name):
                     raise MagicTimeError(f"{row.where} needs a videoid of its own, made of letters, digits, - and _.")
                 listed.add(name)
+                sources.restore_name(row)
                 self._notice_row(row, in_dataset=table.name == TABLE, exported=export_path(dataset, name))
             seen |= listed
         if (dataset / TABLE).is_file() and self.written:
@@ -91,15 +97,19 @@ class Ledger(BaseModel):
         versions = [rows[name] for rows in self.written if name in rows]
 
         def is_new(column: str, value: str) -> bool:
-            return all(value != version.get(column, "") for version in versions) and bool(value or versions)
+            written = [version.get(column, "") for version in versions]
+            mangled = column in ("title", "name") and any(is_mangled(cell, value) for cell in written)
+            return value not in written and not mangled and bool(value or versions)
 
         changes = {column: value for column, value in cells.items() if is_new(column, value)}
+        if in_dataset and not cells.get("keep"):  # this table needs no such column, so an empty cell undoes nothing
+            changes.pop("keep", None)
         if "kind" not in changes and (flagged := kind_by_flag(row)) and is_new("kind", flagged):
             changes["kind"] = flagged
         if "name" not in changes and (caption := own_caption(exported)) and is_new("name", caption):
             changes["name"] = caption
         if in_dataset and not self.was_kept(name):  # added, or moved over from the rejected
-            changes["keep"] = "yes"
+            changes["keep"] = cells.get("keep") or "yes"
         if changes:
             self.edits[name] = self.edits.get(name, {}) | changes
             if cells.get("start_frame") or "name" in changes:
@@ -108,29 +118,26 @@ class Ledger(BaseModel):
     def _update_exports(self, dataset: Path, captions: dict[str, str]) -> None:
         for name in {name for rows in self.written for name in rows}:
             video = export_path(dataset, name)
+            text = video.with_suffix(".txt")
             if name not in captions:  # moved, not deleted: with its source gone, this may be the only copy
-                for file in filter(Path.exists, (video, video.with_suffix(".txt"))):
-                    (dataset / REJECTED_FOLDER).mkdir(exist_ok=True)
-                    file.replace(dataset / REJECTED_FOLDER / file.name)
-            elif video.exists() and own_caption(video) != captions[name]:
-                write_text(video.with_suffix(".txt"), captions[name] + "\n")
-
-
-def export_path(dataset: Path, videoid: str) -> Path:
-    return dataset / EXPORT_FOLDER / f"{videoid}.mp4"
+                for file in filter(Path.exists, (video, text)):
+                    set_aside(file, dataset)
+            elif video.exists() and (found := own_caption(video)) != captions[name]:
+                ours = {one_line(rows[name].get("name", "")) for rows in self.written if name in rows}
+                if found and found not in ours and text.exists():  # edited both here and in the table, which wins
+                    set_aside(text, dataset)
+                write_text(text, captions[name] + "\n")
 
 
 def ledger_path(dataset: Path) -> Path:
-    return dataset / WORK_FOLDER / f"ledger-v{FORMAT_VERSION}.json"
+    return dataset / WORK_FOLDER / "ledger-v1.json"  # version 2 only adds fields
 
 
 def _canonical(row: Row) -> Cells:
     """The cells as we would write them, so that a spreadsheet's way with numbers is not taken for an edit."""
-    if (keep := row["keep"].lower()) and keep not in ANSWERS:
-        raise MagicTimeError(f"{row.where}: keep must be yes, no or empty, not {keep[:40]!r}.")
     frames = {column: row.integer(column) for column in ("start_frame", "stop_frame")}
     cells = {column: "" if number is None else str(number) for column, number in frames.items()}
-    cells |= {"keep": ANSWERS.get(keep, ""), "kind": read_kind(row) or "", "name": caption_in(row)}
+    cells |= {"keep": read_keep(row), "kind": read_kind(row) or "", "name": caption_in(row)}
     cells["crop"] = " ".join(map(str, read_crop(row) or ()))
     # A caption typed in a column of another name, which the trainer reads too, moves to ours.
     columns = dict.fromkeys("name" if column in CAPTION_COLUMNS else column for column in row)

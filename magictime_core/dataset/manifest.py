@@ -5,33 +5,38 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import MagicTimeError
-from ..files import check_version, folded, read_json
-from ..tables import SPREADSHEET_SUFFIXES, Row, read_table
+from ..files import check_version, folded
+from ..tables import SPREADSHEET_SUFFIXES, Row
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip, find_clips
-from .companions import (
+from ..video.read import probe
+from .location import FORMAT_VERSION, read_info, source_folder
+from .sidecars import (
     FILE_COLUMNS,
     ID_COLUMNS,
     caption_in,
     first_file,
-    folder_tables,
     one_line,
     own_caption,
+    read_caption_table,
     rows_by_video,
 )
+from .sources import Sources
+from .spreadsheets import NameIndex
 
 Kind = Literal["timelapse", "ordinary"]
 
-FORMAT_VERSION = 1
 TABLE = "clips.csv"
-INFO = "dataset.json"
 EXPORT_FOLDER = "video"
 CHRONOMAGIC_TABLE = "caption/ChronoMagic_train.csv"
 KINDS: dict[str, Kind] = {"timelapse": "timelapse", "metamorphic": "timelapse", "ordinary": "ordinary"}
-MAX_INFO_BYTES = 1 << 16
+ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys(("no", "n", "0", "false"), "no")
+RANGE_COLUMNS = "start_frame", "stop_frame", "crop"
+CLIP_COLUMNS = (*RANGE_COLUMNS, "kind", "is_transmit", "keep", "title", "category", "main_category")
 
 
 @dataclass(frozen=True)
@@ -47,15 +52,23 @@ class CaptionedClip:
 class Manifest:
     clips: list[CaptionedClip] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why, by id
+    dropped: list[CaptionedClip] = field(default_factory=list)  # those with `no` under `keep`
     rows: dict[str, Row] = field(default_factory=dict)  # the table's other cells, by id
     table: Path | None = None
 
 
 def read_manifest(path: Path, caption: str | None = None) -> Manifest:
-    """Every clip with its caption, without opening any video. `caption` serves the clips that have none."""
+    """Every clip with its caption. `caption` serves the clips that have none."""
     manifest = list_clips(path, one_line(caption or ""))
+    for each in (each for each in manifest.clips if not each.caption):
+        try:
+            probe(each.clip)  # nobody should have to caption a file that cannot be read
+        except MagicTimeError as error:
+            manifest.skipped[each.id] = str(error)
+    manifest.clips = [each for each in manifest.clips if each.id not in manifest.skipped]
     if not manifest.clips:
-        cause = next(iter(manifest.skipped.values()), "It holds no videos and no folders of numbered photos.")
+        empty = "Each has `no` under `keep`." if manifest.dropped else "It holds no videos and no folders of photos."
+        cause = next(iter(manifest.skipped.values()), empty)
         raise MagicTimeError(f"There are no clips in {path}. {cause}")
     if missing := [each.id for each in manifest.clips if not each.caption]:
         names = ", ".join(manifest.rows[name]["file"] or name if manifest.table else name for name in missing[:5])
@@ -72,27 +85,11 @@ def list_clips(path: Path, fallback: str = "") -> Manifest:
     """The manifest as it stands, which may be empty or lack captions."""
     is_table = path.suffix.lower() in (".csv", ".tsv", *SPREADSHEET_SUFFIXES)
     table = first_file([path] if is_table else [path / TABLE, path / CHRONOMAGIC_TABLE])
-    return _from_table(table, fallback) if table else _from_folder(path, fallback)
-
-
-def read_info(dataset: Path) -> dict[str, Any]:
-    """What a build recorded about its dataset, or nothing for any other folder."""
-    path = dataset / INFO
-    # Other trainers use this file name too, for JSON lines and tables of any size.
-    if not path.is_file() or path.stat().st_size > MAX_INFO_BYTES or b"magictime_format" not in path.read_bytes():
-        return {}
-    if not isinstance(info := read_json(path), dict) or "magictime_format" not in info:
-        return {}
-    check_version(path, info["magictime_format"], FORMAT_VERSION)
-    return info
-
-
-def source_folder(dataset: Path) -> Path:
-    """The folder that the file names in a dataset's table are relative to."""
-    info = read_info(dataset)
-    places = [(dataset.resolve() / str(info[key])).resolve() for key in ("source", "absolute_source") if key in info]
-    holding = [place for place in places if (place / str(info.get("first_video", ""))).exists()]
-    return [*holding, *places, dataset][0]
+    manifest = _from_table(table, fallback) if table else _from_folder(path, fallback)
+    unwanted = {name for name, row in manifest.rows.items() if read_keep(row) == "no"}
+    manifest.dropped = [each for each in manifest.clips if each.id in unwanted]
+    manifest.clips = [each for each in manifest.clips if each.id not in unwanted]
+    return manifest
 
 
 def clip_in(row: Row, sources: Path) -> Clip | None:
@@ -121,6 +118,13 @@ def read_kind(row: Row) -> Kind | None:
     return KINDS.get(spelling)
 
 
+def read_keep(row: Row) -> str:
+    """`yes`, `no` or nothing."""
+    if (keep := row["keep"].lower()) and keep not in ANSWERS:
+        raise MagicTimeError(f"{row.where}: keep must be yes, no or empty, not {keep[:40]!r}.")
+    return ANSWERS.get(keep, "")
+
+
 def read_crop(row: Row) -> Box | None:
     if not row["crop"]:
         return None
@@ -140,7 +144,7 @@ def kind_by_flag(row: Row) -> Kind | None:
     return flags[spelling]
 
 
-def _is_labelled(rows: Iterable[Row]) -> bool:
+def is_labelled(rows: Iterable[Row]) -> bool:
     """The authors' script writes 1 under `is_transmit` in every row, which therefore says nothing."""
     return any("kind" in row or kind_by_flag(row) == "timelapse" for row in rows)
 
@@ -152,38 +156,60 @@ def _described(name: str, clip: Clip, row: Row, labelled: bool, fallback: str) -
 
 def _from_folder(source: Path, fallback: str) -> Manifest:
     paths = {relative_name(clip.path, source): clip.path for clip in find_clips(source)}
-    rows = dict.fromkeys(paths, Row([], "")) | (rows_by_video(folder_tables(source), list(paths)) if paths else {})
-    labelled = _is_labelled(rows.values())
+    rows = dict.fromkeys(paths, Row([], "")) | rows_by_video(source, list(paths), CLIP_COLUMNS)
+    labelled = is_labelled(rows.values())
     clips = [_described(name, _range_of(paths[name], row), row, labelled, fallback) for name, row in rows.items()]
     return Manifest(clips, rows=rows)
 
 
 def _from_table(table: Path, fallback: str) -> Manifest:
-    rows = read_table(table, ID_COLUMNS + FILE_COLUMNS)
-    labelled, sources, videos = _is_labelled(rows), source_folder(table.parent), _videos_near(table)
+    rows = read_caption_table(table, CLIP_COLUMNS)
+    labelled, finder = is_labelled(rows), _Finder(table)
     manifest, uses = Manifest(table=table), Counter[str]()
     for row in rows:
         check_version(table, row.integer("magictime_format") or 1, FORMAT_VERSION)
+        finder.restore_name(row)
         name = row.first(*ID_COLUMNS, *FILE_COLUMNS) or row.where
         uses[name] += 1
         name = name if uses[name] == 1 else f"{name} ({uses[name]})"
         manifest.rows[name] = row
-        if clip := _find_clip(row, sources, videos):
-            manifest.clips.append(_described(name, clip, row, labelled, fallback))
+        if isinstance(found := finder.find(row), Clip):
+            manifest.clips.append(_described(name, found, row, labelled, fallback))
         else:
-            wanted = row.first(*FILE_COLUMNS, *ID_COLUMNS)
-            manifest.skipped[name] = f"{row.where}: there is no video {wanted!r} in {sources}."
+            manifest.skipped[name] = f"{row.where}: {found}"
     return manifest
 
 
-def _find_clip(row: Row, sources: Path, videos: dict[str, Path]) -> Clip | None:
-    if clip := clip_in(row, sources):
-        return clip
-    if "magictime_format" in row:  # a dataset that has left its sources behind may have exported clips, already cut
-        return Clip(videos[row["videoid"]]) if row["videoid"] in videos else None
-    name = row.first(*FILE_COLUMNS, *ID_COLUMNS)
-    video = videos.get(name) or videos.get(folded(name))
-    return _range_of(video, row) if video else None
+class _Finder:
+    """Finds the frames that the rows of one table name."""
+
+    def __init__(self, table: Path) -> None:
+        self.root, self.videos = source_folder(table.parent), _videos_near(table)
+        self.sources = Sources.read(table.parent)
+        self.names = {path.name for path in self.root.glob("*")} | self.videos.keys()
+        self.index = NameIndex(self.names)
+        self.changed = cache(lambda name: self.sources.has_changed(self.root, name))
+        moved = bool(read_info(table.parent)) and (self.root == table.parent or not self.root.exists())
+        self.place = "its source, which has moved. Build again from there" if moved else self.root
+
+    def restore_name(self, row: Row) -> None:
+        """Undo what a spreadsheet has done to the cell that names the file."""
+        self.sources.restore_name(row)
+        column = next((column for column in (*FILE_COLUMNS, *ID_COLUMNS) if row[column]), None)
+        if column and row[column] not in self.names:
+            row[column] = self.index.original(row[column], row.where)
+
+    def find(self, row: Row) -> Clip | str:
+        """The clip, or why there is none."""
+        name = row.first(*FILE_COLUMNS, *ID_COLUMNS)
+        if clip := clip_in(row, self.root):
+            return f"{name!r} has changed since the dataset was built. Build it again." if self.changed(name) else clip
+        if "magictime_format" in row:  # a dataset that has left its sources behind may have exported clips, already cut
+            if row["videoid"] in self.videos:
+                return Clip(self.videos[row["videoid"]])
+        elif video := self.videos.get(name) or self.videos.get(folded(name)):
+            return _range_of(video, row)
+        return f"there is no video {name!r} in {self.place}."
 
 
 def _range_of(path: Path, row: Row) -> Clip:

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import MagicTimeError
+from ..ownership import LABEL, require_ours
 from ..pages import write_page
 from ..tables import Row, read_table
 from ..video.clips import Clip
+from .export import set_aside
 from .ledger import REJECTED_TABLE
-from .manifest import clip_in, list_clips, source_folder
+from .location import WORK_FOLDER, source_folder, without_paths
+from .manifest import clip_in, list_clips
+from .pool import WorkerPool
 from .previews import Preview, preview
 from .statistics import CAPTION_LENGTHS, DURATIONS, commonest, guess_category, histogram, word_cloud
 from .store import Store
-from .team import Team
 
 REPORT = "report.html"
 
@@ -32,11 +35,13 @@ class Card:
         return self.cells.first("category", "main_category").lower() or guess_category(self.caption)
 
 
-def write_report(dataset: Path, team: Team) -> Path:
+def write_report(dataset: Path, pool: WorkerPool) -> Path:
     """Report on any folder that the trainer can read, as its tables and captions stand now."""
     if not dataset.is_dir():
         raise MagicTimeError(f"{dataset} is not a folder. Name the one that holds the dataset.")
-    store, cards = Store(dataset), _cards(dataset)
+    claim_report(dataset)
+    folders = dataset.resolve(), source_folder(dataset.resolve())
+    store, cards = Store(dataset), _cards(dataset.resolve())
     if not cards:
         raise MagicTimeError(f"There are no clips in {dataset}.")
 
@@ -51,7 +56,7 @@ def write_report(dataset: Path, team: Team) -> Path:
         seen = look(card)  # its strip is let go, and fetched again as the page is written
         return (seen.seconds, f"{seen.width}×{seen.height}") if seen else (0, "")
 
-    measures = [pair for pair, card in zip(team.map("Reporting", measure, cards), cards) if not card.reason]
+    measures = [pair for pair, card in zip(pool.map("Reporting", measure, cards), cards) if not card.reason]
     kept = [card for card in cards if not card.reason]
     charts = {
         "Duration in seconds": histogram((seconds for seconds, _ in measures), DURATIONS),
@@ -71,8 +76,19 @@ def write_report(dataset: Path, team: Team) -> Path:
         charts=charts,
         cloud=word_cloud(card.caption for card in kept),
         look=look,
+        shareable=lambda text: without_paths(text, *folders),
     )
     return dataset / REPORT
+
+
+def claim_report(dataset: Path) -> None:
+    """Refuse to go on if report.html is the user's. Version 1 left no seal, so its page is kept, among the work."""
+    path = dataset / REPORT
+    if path.is_file():
+        page = path.read_bytes()
+        if b": a MagicTime dataset</title>" in page[:2000] and LABEL.encode() not in page:
+            set_aside(path, dataset / WORK_FOLDER)
+    require_ours(path)
 
 
 def _cards(dataset: Path) -> list[Card]:

@@ -16,6 +16,7 @@ from ..video.cuts import THUMBNAIL, Scan
 from ..video.extract import Cascade
 from ..video.pictures import fit_frame
 from ..video.read import probe, read_frames, size_within
+from .location import without_paths
 from .previews import STRIP_FRAMES, Preview, film_strip
 from .screening import exact_crop, find_bars, fingerprint, is_blank, is_frozen
 from .store import Store, clip_key
@@ -56,7 +57,7 @@ def split(path: Path, cascade: Cascade, store: Store, retry_failed: bool = False
     try:
         shots = _read_shots(path, cascade)
     except (MagicTimeError, OSError) as error:
-        found = Split(failure=str(error))
+        found = Split(failure=without_paths(str(error), path.parent))
     else:
         found = Split(shots=[shot for shot, _ in shots])
         for shot, preview in shots:

@@ -11,9 +11,8 @@ from pydantic import BaseModel, ValidationError
 from ..files import write_text
 from ..hashing import digest
 from ..video.clips import Clip
-from .manifest import FORMAT_VERSION
+from .location import WORK_FOLDER
 
-WORK_FOLDER = ".work"
 SAMPLE_BYTES = 1 << 16
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -21,7 +20,10 @@ Record = TypeVar("Record", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Store:
-    """Records are filed by their type, under a key made of everything that they depend on."""
+    """Records are filed by their type, under a key made of everything that they depend on.
+
+    A type whose meaning changes raises its VERSION, and its older records are then made again.
+    """
 
     dataset: Path
 
@@ -34,7 +36,7 @@ class Store:
         write_text(self._path(type(record), key), record.model_dump_json())
 
     def _path(self, kind: type[BaseModel], key: str) -> Path:
-        return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{FORMAT_VERSION}" / f"{key}.json"
+        return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{getattr(kind, 'VERSION', 1)}" / f"{key}.json"
 
 
 def clip_key(clip: Clip) -> str:

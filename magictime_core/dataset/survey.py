@@ -9,14 +9,14 @@ from ..hashing import digest
 from ..video.clips import Clip, find_clips
 from ..video.extract import Cascade
 from ..video.read import probe
-from .companions import beside, first_file, folder_tables, rows_by_video
-from .curate import Filters, Metadata, describe, metadata_in, title_of
+from .curate import METADATA_COLUMNS, Filters, Metadata, describe, metadata_in, title_of
 from .ledger import Ledger
-from .manifest import relative_name
+from .manifest import RANGE_COLUMNS, is_labelled, relative_name
+from .pool import WorkerPool
 from .screening import find_duplicates
+from .sidecars import beside, first_file, rows_by_video
 from .split import Shot, split
 from .store import Store
-from .team import Team
 
 LIVE_PHOTO_SECONDS = 4
 UNLISTABLE = re.compile(r"[\\\r\ud800-\udfff]|(?<=^.):|^\s|\s$")  # these would not be read back as the same file
@@ -64,21 +64,21 @@ def find_videos(source: Path, out: Path) -> tuple[Path, dict[str, Path]]:
 
 
 def survey(
-    root: Path, videos: dict[str, Path], rules: Rules, ledger: Ledger, store: Store, team: Team
+    root: Path, videos: dict[str, Path], rules: Rules, ledger: Ledger, store: Store, pool: WorkerPool
 ) -> list[Candidate]:
-    tables = [rules.metadata] if rules.metadata else folder_tables(root)
-    rows = rows_by_video(tables, list(videos))
-    if ranged := next((row for row in rows.values() if row.first("start_frame", "stop_frame", "crop")), None):
+    rows = rows_by_video(root, list(videos), METADATA_COLUMNS, rules.metadata)
+    if ranged := next((row for row in rows.values() if row.first(*RANGE_COLUMNS)), None):
         raise MagicTimeError(
             f"{ranged.where} gives a range of frames or a crop, but a build finds its own. "
             "Train on that table as it is, with --data, or remove those columns."
         )
-    listed = {name: metadata_in(row) for name, row in rows.items()}
+    labelled = is_labelled(rows.values())
+    listed = {name: metadata_in(row, labelled) for name, row in rows.items()}
 
     def examine(name: str) -> list[Candidate]:
         return _examine(Candidate(videos[name], name, Metadata()), listed.get(name), rules, ledger, store)
 
-    candidates = [each for found in team.map("Splitting", examine, list(videos)) for each in found]
+    candidates = [each for found in pool.map("Splitting", examine, list(videos)) for each in found]
     _reject_duplicates(candidates, ledger)
     return candidates
 
@@ -92,6 +92,8 @@ def _examine(whole: Candidate, listed: Metadata | None, rules: Rules, ledger: Le
     except (MagicTimeError, OSError) as error:
         return [replace(whole, reason=f"unreadable: {error}")]
     overruled = ledger.edits.get(whole.id, {}).get("keep") == "yes"
+    if whole.video.unwanted and not overruled:
+        return [replace(whole, reason="removed: your table has `no` under `keep`")]
     if rules.filters and not overruled and (objection := rules.filters.objection(whole.video)):
         return [replace(whole, reason=objection)]
     outcome = split(whole.path, rules.cascade, store, rules.retry_failed)

@@ -10,6 +10,11 @@ def no_real_key(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("magictime_core.dataset.captioners.FIRST_PAUSE", 0.001)
+
+
 @pytest.fixture
 def source(tmp_path):
     """Two time-lapses and a street."""
@@ -31,4 +36,7 @@ def server():
 
 @pytest.fixture
 def captioner(server):
-    return ServerCaptioner(server.url, "stand-in", concurrency=1)
+    """With the room of a hosted model, which takes all the keyframes at once."""
+    captioner = ServerCaptioner(server.url, "stand-in", concurrency=1)
+    captioner.max_images = 32
+    return captioner

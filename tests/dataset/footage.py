@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from magictime_core.dataset.build import Options, build
-from magictime_core.dataset.team import Team
+from magictime_core.dataset.pool import WorkerPool
 from magictime_core.tables import read_table, write_table
 from magictime_core.video.write import write_video
 from tests.harness.loopback import Loopback, QuietHandler
@@ -27,15 +27,22 @@ def save(path, *shots):
     return path
 
 
+def save_photos(folder, frames):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / f"{number}.png", compress_level=1)
+    return folder
+
+
 def run(source, out, **options):
-    return build(source, out, Options(**options), Team(workers=2))
+    return build(source, out, Options(**options), WorkerPool(workers=2))
 
 
 def by_file(out, table="clips.csv"):
     return {row["file"]: row for row in read_table(out / table, "videoid")}
 
 
-def edit(table, file, **cells):
+def edit(table, file, /, **cells):
     """Change a row, or delete it if no cells are given."""
     rows = read_table(table, "videoid")
     changed = [row | cells if row["file"] == file else row for row in rows if cells or row["file"] != file]
@@ -60,17 +67,18 @@ class Server(Loopback):
     def __init__(self):
         super().__init__(Handler, "/v1")
         self.requests = []  # (prompt, number of images, headers)
+        self.documents = []  # the same requests, whole
         self.script = []  # the next replies, each (status, body) or a function of the request; then `answer`
         self.answer = good_answer
 
 
 class Handler(QuietHandler):
     def do_POST(self):
-        *images, text = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+        document = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        *images, text = document["messages"][0]["content"]
         self.server.requests.append((text["text"], len(images), self.headers))
+        self.server.documents.append(document)
         reply = self.server.script.pop(0) if self.server.script else self.server.answer
         status, body = reply(text["text"], len(images)) if callable(reply) else reply
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.answer(
-            status, {"Content-Type": "application/json", "Content-Length": len(data), "retry-after-ms": 1}, data
-        )
+        self.answer(status, {"Content-Type": "application/json", "Content-Length": len(data)}, data)

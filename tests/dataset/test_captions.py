@@ -1,12 +1,13 @@
 import contextlib
 import os
+import sys
 import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from magictime_core.dataset.captioners import BadAnswer, ServerCaptioner, is_loopback, workflow_captioner
+from magictime_core.dataset.captioners import BadAnswer, ServerCaptioner, check_workflow_server, is_loopback, key_for
 from magictime_core.dataset.fusion import (
     PLAIN_PROMPTS_FILE,
     Verdict,
@@ -100,6 +101,7 @@ def test_a_wrong_key_or_model_stops_the_build_without_showing_the_key(
     source, out, server, monkeypatch, status, message
 ):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.answer = (status, {"error": {"message": "Nothing for sk-secret"}})
     with pytest.raises(MagicTimeError, match=message) as raised:
         run(source, out, captioner=ServerCaptioner(server.url, "m"))
@@ -109,22 +111,50 @@ def test_a_wrong_key_or_model_stops_the_build_without_showing_the_key(
 def test_a_server_that_has_stopped_is_named():
     with Server() as stopped:
         captioner = ServerCaptioner(stopped.url, "m")
-    captioner._client.max_retries = 0
     with pytest.raises(MagicTimeError, match=f"Cannot reach {stopped.url}"):
         captioner.ask("Title: x", [])
 
 
-def test_a_workflow_gets_the_key_only_for_the_users_own_server(server, monkeypatch):
+def test_the_key_goes_only_to_the_server_that_it_belongs_to(server, monkeypatch):
     secrets = {"OPENAI_API_KEY": "secret", "OPENAI_ORG_ID": "secret", "OPENAI_CUSTOM_HEADERS": "X-Key: secret"}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
-    workflow_captioner(server.url, "m", 9).ask("Title: x", [])
+    server.script = [(401, {})]
+    with pytest.raises(MagicTimeError, match=r"It got no key.*OPENAI_BASE_URL"):
+        ServerCaptioner(server.url, "m").ask("Title: x", [])
     assert "secret" not in str(server.requests[0][2])
-    with pytest.raises(MagicTimeError, match="OPENAI_BASE_URL"):
-        workflow_captioner("https://localhost.invalid/v1", "m", 9)  # refused before any client exists
+    assert key_for("https://api.openai.com/v1/") == "secret" and not key_for("http://api.openai.com/v1")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
-    workflow_captioner(server.url, "m", 9).ask("Title: x", [])
-    assert server.requests[1][2]["Authorization"] == "Bearer secret"
+    ServerCaptioner(server.url, "m").ask("Title: x", [])
+    assert server.requests[1][2]["Authorization"] == "Bearer secret" and not key_for("https://api.openai.com/v1")
+
+
+def test_a_workflow_sends_frames_away_only_to_the_users_own_server(monkeypatch):
+    with pytest.raises(MagicTimeError, match="OPENAI_BASE_URL"):
+        check_workflow_server("https://localhost.invalid/v1")
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://localhost.invalid/v1/")
+    check_workflow_server("https://localhost.invalid/v1")
+
+
+def test_ollamas_context_holds_every_request_and_its_token_limit_is_set(source, out, server, monkeypatch):
+    def ollama(prompt, images):
+        """4,096 tokens, of which Qwen-VL takes a little over 1,024 for each picture. 800 are left to answer in."""
+        return good_answer(prompt, images) if 1100 * images + len(prompt) / 3 + 800 <= 4096 else (400, {})
+
+    monkeypatch.setitem(sys.modules, "openai", None)  # ComfyUI does not have it
+    server.answer, captioner = ollama, ServerCaptioner(server.url, "qwen3-vl", max_tokens=700)
+    planned = run(source / "bud.mp4", out, captioner=captioner, dry_run=True)
+    assert run(source / "bud.mp4", out, captioner=captioner).clips == 1
+    assert [images for _, images, _ in server.requests] == [2, 2, 2, 2, 0] and planned.requests == 5
+    assert server.requests[1][0].endswith("Stage 2 of bud.") and "Frame 8: " in server.requests[4][0]
+    assert {document["max_tokens"] for document in server.documents} == {700}
+
+
+def test_a_model_that_refuses_max_tokens_gets_the_newer_name(server, captioner):
+    server.script = [(400, {"error": {"message": "Unsupported parameter. Use 'max_completion_tokens' instead."}})]
+    assert [bool(captioner.ask("Title: x", [])) for _ in range(2)] == [True, True]
+    limits = [(each.get("max_tokens"), each.get("max_completion_tokens")) for each in server.documents]
+    assert limits == [(2048, None), (None, 2048), (None, 2048)]
 
 
 @pytest.mark.parametrize("url", ["localhost:11434", "http://me:secret@localhost", "http://a?key=secret", "http://a:b"])

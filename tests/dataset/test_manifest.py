@@ -8,6 +8,7 @@ import pytest
 from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import Clip
+from tests.dataset.footage import save, shot
 
 
 def make(folder, files):
@@ -18,10 +19,15 @@ def make(folder, files):
 
 
 def test_a_folder_with_caption_files(tmp_path):
-    files = {"a.v2.MOV": "", "a.v2.txt": "\ufeffA bud\r\nopens.\r\n", "ordinary/b.mp4": ""}
+    files = {"a.v2.MOV": "", "a.v2.txt": "\ufeffA bud\r\nopens.\r\n", "broken.mp4": ""}
+    save(tmp_path / "ordinary/b.mp4", shot(0, 2))
     make(tmp_path, files | {"day.1/1.jpg": "", "day.1/2.jpg": "", "day.1.txt": "Ice"})
     with pytest.raises(MagicTimeError, match=r"no caption for ordinary/b\.mp4.*--caption"):
         read_manifest(tmp_path)
+    (tmp_path / "ordinary/b.txt").write_text("Cars")
+    assert "Cannot read" in read_manifest(tmp_path).skipped["broken.mp4"] and len(read_manifest(tmp_path).clips) == 3
+    for name in "broken.mp4", "ordinary/b.txt":
+        (tmp_path / name).unlink()
     assert read_manifest(tmp_path, "For all").clips == [
         CaptionedClip("a.v2.MOV", Clip(tmp_path / "a.v2.MOV"), "A bud opens."),
         CaptionedClip("day.1", Clip(tmp_path / "day.1"), "Ice"),
@@ -55,7 +61,7 @@ def test_chronomagic_tables(tmp_path, table, kinds):
         ({"a.mp4": "", "a.txt": "x" * 70_000}, "the limit"),
         ({"a.mp4": "", "clips.csv": "videoid,name,kind\na,x,fast"}, "line 2: kind must be"),
         ({"clips.csv": "videoid,name\n" + "x" * 5000 + ",y"}, "there is no video"),
-        ({"clips.csv": "magictime_format,videoid,name\n2,a,x"}, "Update MagicTime"),
+        ({"clips.csv": "magictime_format,videoid,name\n3,a,x"}, "Update MagicTime"),
         *[({"clips.csv": f"file,name\n{name},x"}, "points outside") for name in ("../a.mp4", "/a", "C:a", "b\\..\\..")],
     ],
 )

@@ -16,7 +16,7 @@ import pytest
 from magictime_core.dataset import ledger
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import exclusive
+from magictime_core.files import clear_abandoned, exclusive
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe, read_frames
 from tests.dataset.footage import by_file, edit, good_answer, run, save, shot
@@ -117,14 +117,14 @@ def test_where_a_dataset_may_go(source, out, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_build_carries_on(source, out, server, magictime):
-    arguments = [source, "--out", out, "--server", server.url, "--model", "m", "--concurrency", "1"]
+    arguments = [source, "--out", out, "--server", server.url, "--model", "m", "--concurrency", "1", "--keyframes", "2"]
     reached, killed = threading.Event(), threading.Event()
     server.script = [good_answer] * 3 + [lambda *_: (reached.set(), killed.wait(300), (500, {}))[2]]
     with subprocess.Popen([sys.executable, *BUILD, *arguments], cwd=ROOT) as process:
         reached.wait(300)
         process.kill()
     killed.set()
-    assert "would send 3 requests with 8 images" in magictime("dataset", "build", *arguments, "--dry-run").stdout
+    assert "would send 3 requests with 2 images" in magictime("dataset", "build", *arguments, "--dry-run").stdout
     summary = json.loads(magictime("dataset", "build", *arguments, "--json").stdout)
     assert (summary["clips"], summary["rejected"], len(server.requests)) == (2, {"not a time-lapse": 1}, 4 + 3)
 
@@ -136,13 +136,25 @@ def test_two_processes_share_the_work(source, out, server, captioner, tmp_path):
         port = str(free.getsockname()[1])
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
     launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", port]
-    arguments = [source, "--out", out, "--server", server.url, "--model", "stand-in", "--export", "--json"]
+    arguments = [
+        source,
+        "--out",
+        out,
+        "--server",
+        server.url,
+        "--model",
+        "stand-in",
+        "--export",
+        "--json",
+        "--keyframes",
+        "2",
+    ]
     both = threading.Barrier(2, timeout=120)  # one request at a time each, so only two processes can meet here
     server.script = [lambda *request: (both.wait(), good_answer(*request))[1]] * 2
     result = subprocess.run([*launch, *BUILD, *arguments, "--concurrency", "1"], cwd=ROOT, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     assert json.loads(result.stdout)["clips"] == 2 and len(server.requests) == 6
-    run(source, tmp_path / "alone", captioner=captioner)
+    run(source, tmp_path / "alone", captioner=captioner, keyframes=2)
     assert by_file(out) == by_file(tmp_path / "alone") and len(list((out / "video").iterdir())) == 4
 
 
@@ -178,7 +190,9 @@ def test_an_export_outlives_its_source_and_an_unfinished_one_is_cleared(source, 
     export = next((out / "video").glob("ice*.mp4"))
     content = export.read_bytes()
     (source / "ice.mp4").unlink()
-    (out / "video/.partial-0.mp4").touch()
+    (unfinished := out / "video/.partial-0123456789ab.mp4").touch()
+    os.utime(unfinished, (0, 0))
+    clear_abandoned.cache_clear()
     run(source, out, export_size=32)
     assert (out / "rejected" / export.name).read_bytes() == content and len(list((out / "video").iterdir())) == 4
 

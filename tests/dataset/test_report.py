@@ -1,8 +1,8 @@
 import pytest
 
+from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
 from magictime_core.dataset.statistics import commonest, guess_category, histogram, word_cloud
-from magictime_core.dataset.team import Team
 from magictime_core.tables import read_table, write_table
 from tests.dataset.footage import edit, run, save, shot
 
@@ -18,7 +18,7 @@ def test_statistics():
 
 def test_any_training_folder_has_a_report(source):
     (source / "broken.mp4").touch()
-    text = write_report(source, Team()).read_text(encoding="utf-8")
+    text = write_report(source, WorkerPool()).read_text(encoding="utf-8")
     assert text.count("data:image/webp") == 3 and "unreadable: Cannot read" in text
 
 
@@ -47,7 +47,7 @@ def test_two_thousand_clips_can_be_searched(source, out, page):
     rows = read_table(out / "clips.csv", "videoid")
     many = [rows[number % 3] | {"videoid": f"c{number}", "name": f"caption {number}."} for number in range(2000)]
     write_table(out / "clips.csv", list(rows[0]), many)
-    page.goto(write_report(out, Team()).as_uri())
+    page.goto(write_report(out, WorkerPool()).as_uri())
     page.fill("input", "1999.")
     assert page.locator("output").inner_text() == "1 of 2000 shown"
     assert page.locator("article:not([hidden]) img").is_visible()

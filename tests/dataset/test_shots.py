@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from magictime_core.dataset import screening, split
-from magictime_core.dataset.companions import rows_by_video
 from magictime_core.dataset.curate import Filters, Metadata, describe, title_of
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.screening import find_bars, find_duplicates, fingerprint
+from magictime_core.dataset.sidecars import rows_by_video
 from magictime_core.dataset.survey import Rules
 from magictime_core.errors import MagicTimeError
 from magictime_core.video import decode
@@ -156,16 +156,26 @@ def test_each_video_is_decoded_once_and_never_again(source, out, monkeypatch):
 
 def test_only_names_that_people_gave_are_titles(tmp_path):
     made_up = ["PXL_20240501_101112.TS", "GX010042", "VID-20240501-WA0003", "WhatsApp Video 2024-05-01 at 10.11.12"]
-    for name in *made_up, "7", "IMG_0412 (1)", "3F2504E0-4F89-11D3-9A0C-0305E82C3301":
+    for name in (
+        *made_up,
+        "7",
+        "100CANON",
+        "101_PANA",
+        "DCIM",
+        "VTS_01_1",
+        "MOV001",
+        "IMG_0412 (1)",
+        "3F2504E0-4F89-11D3-9A0C-0305E82C3301",
+    ):
         assert title_of(tmp_path / f"{name}.mp4", Metadata()) == ""
     for name in "rose1", "IMG 0412 tulip", "花 2":
         assert title_of(tmp_path / f"{name}.mp4", Metadata()) == name
 
 
 def test_a_row_that_fits_videos_in_two_folders_is_refused(tmp_path):
-    (table := tmp_path / "metadata.csv").write_text("file,caption\nIMG_1.mp4,A tulip opens\n")
+    (tmp_path / "metadata.csv").write_text("file,caption\nIMG_1.mp4,A tulip opens\n")
     with pytest.raises(MagicTimeError, match=r"line 2: .* several folders"):
-        rows_by_video([table], ["may/IMG_1.mp4", "june/IMG_1.mp4"])
+        rows_by_video(tmp_path, ["may/IMG_1.mp4", "june/IMG_1.mp4"], [])
 
 
 @pytest.mark.parametrize("few", [0, 100], ids=["by a tree", "pair by pair"])

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Team:
+class WorkerPool:
+    """`workers` threads in each of `size` processes, of which this one is number `rank`."""
+
     workers: int = 1
     track: Track = lambda items, label, total: items
     rank: int = 0
@@ -31,19 +33,19 @@ class Team:
         self, label: str, work: Callable[[Item], Result], items: Sequence[Item], workers: int | None = None
     ) -> list[Result]:
         """Each process works through its share in threads, and all of them get every result, in order."""
-        pool = ThreadPoolExecutor(workers or self.workers)
+        threads = ThreadPoolExecutor(workers or self.workers)
         try:
-            futures = [pool.submit(work, item) for item in items[self.rank :: self.size]]
+            futures = [threads.submit(work, item) for item in items[self.rank :: self.size]]
             for future in self.track(_as_finished(futures), label, len(futures)) if futures else ():
                 future.result()
         except KeyboardInterrupt:
             handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for the threads at exit
             log.warning("Finishing the work in hand, to keep it. Press Ctrl+C again to stop at once.")
-            pool.shutdown(cancel_futures=True)
+            threads.shutdown(cancel_futures=True)
             signal.signal(signal.SIGINT, handler)
             raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            threads.shutdown(cancel_futures=True)
         shares = self.gather([future.result() for future in futures])
         return [shares[number % self.size][number // self.size] for number in range(len(items))]
 
@@ -70,17 +72,17 @@ def _as_finished(futures: Sequence[Future[Result]]) -> Iterator[Future[Result]]:
 
 
 @contextmanager
-def assemble(workers: int | None, track: Track) -> Iterator[Team]:
+def worker_pool(workers: int | None, track: Track) -> Iterator[WorkerPool]:
     """This process alone, or with the others that `accelerate launch` started."""
     workers = workers or usable_cores()
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(workers, track)
+        yield WorkerPool(workers, track)
         return
     from torch import distributed
 
     # No tensors are exchanged, and one process may have hours more footage than another.
     distributed.init_process_group("gloo", timeout=timedelta(days=7))
     try:
-        yield Team(workers, track, distributed.get_rank(), distributed.get_world_size())
+        yield WorkerPool(workers, track, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
