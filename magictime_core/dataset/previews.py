@@ -12,6 +12,7 @@ from ..video.read import probe, read_frames, size_within
 from .store import Store, clip_key
 
 STRIP_FRAMES = 6
+SHEET_COLUMNS = 8  # as player.html expects
 
 
 class Preview(BaseModel):
@@ -27,6 +28,14 @@ class Preview(BaseModel):
 def film_strip(samples: np.ndarray) -> str:
     chosen = samples[np.linspace(0, len(samples) - 1, STRIP_FRAMES).round().astype(int)]
     return encode_picture(np.hstack(list(chosen)), WebPImageFile.format, quality=60, method=0)
+
+
+def sprite_sheet(frames: np.ndarray) -> str:
+    """uint8 [frames, height, width, 3] as one picture in a data URL, for the `frame-player` of player.html."""
+    columns = min(len(frames), SHEET_COLUMNS)
+    padded = np.pad(frames, [(0, -len(frames) % columns), (0, 0), (0, 0), (0, 0)])
+    sheet = np.vstack([np.hstack(list(row)) for row in padded.reshape(-1, columns, *frames.shape[1:])])
+    return f"data:image/webp;base64,{encode_picture(sheet, WebPImageFile.format, quality=65, method=0)}"
 
 
 def preview(clip: Clip, store: Store) -> Preview:
