@@ -1,4 +1,4 @@
-"""Dynamic Frames Extraction (the paper's eq. 10): which frames of a clip to learn from."""
+"""Which frames of a clip to learn from: at equal steps of change, or by the paper's eq. 10."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -62,9 +62,22 @@ def even_frames(times: np.ndarray, count: int) -> list[int]:
         return np.linspace(0, numbers[-1], count).round().astype(int).tolist()
     nearest = np.interp(np.linspace(times[0], times[-1], count), times, numbers).round().astype(int)
     nearest[0] = 0
-    # A long-held frame is nearest to several moments. Push repeats on to its neighbours.
-    rank = np.arange(count)
-    return (np.maximum.accumulate(nearest - rank).clip(max=len(times) - count) + rank).tolist()
+    return _distinct(nearest, len(times))
+
+
+def frames_at(progress: np.ndarray, targets: np.ndarray, doubts: np.ndarray) -> list[int]:
+    """The frame nearest each of the rising `targets`. One with a doubt of 1 counts as half a step further away."""
+    if len(progress) <= len(targets):
+        return even_frames(np.arange(len(progress)), len(targets))
+    step = np.ptp(targets) / max(1, len(targets) - 1)
+    nearest = [np.argmin(np.abs(progress - target) + doubts * step / 2) for target in targets]
+    return _distinct(np.array(nearest), len(progress))
+
+
+def _distinct(frames: np.ndarray, length: int) -> list[int]:
+    """One frame may be the nearest to several targets. Push its repeats on to its neighbours."""
+    rank = np.arange(len(frames))
+    return (np.maximum.accumulate(frames - rank).clip(max=length - len(frames)) + rank).tolist()
 
 
 def window_frames(

@@ -3,22 +3,15 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .align import LUMA, blur_matrix
+
 SIDE = 48  # thumbnails are square: a frame's shape does not matter for comparing it with its neighbours
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 FLAT = 1.0  # grey levels of detail that noise and compression leave in an empty frame
 BLACK, WHITE = 32, 224
 STILL = 12  # levels by which compression moves a border or banner
 FILLED = 0.85  # more of its box than a round subject covers
 REACH = 3  # thumbnail pixels that the camera may move between two frames of a shot
-
-
-def _blur(sigma: float) -> np.ndarray:
-    """A matrix that blurs along one axis, which is far quicker than a convolution at this size."""
-    weights = np.exp(-0.5 * (np.subtract.outer(range(SIDE), range(SIDE)) / sigma) ** 2)
-    return (weights.round(4) / weights.round(4).sum(1, keepdims=True)).astype(np.float32)  # tiny weights are slow
-
-
-FINE, COARSE = _blur(0.6), _blur(2)
+FINE, COARSE = blur_matrix(SIDE, 0.6), blur_matrix(SIDE, 2)
 
 
 class Looks:

@@ -1,0 +1,226 @@
+"""Finding the change in a recording. The node, `extract`, the dataset and the trainer all come through here."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from .align import IDENTITY, LUMA, correlation, register, warp
+from .choice import check_count, frames_at
+from .cleaning import ROW, clean_scene
+from .clips import Clip, ClipInfo, Size
+from .cuts import THUMBNAIL, find_cuts, stream_thumbnails
+from .exposure import relight
+from .pictures import fit_frame
+from .progress import LEAST_CHANGED
+from .read import Reader, probe, stream_frames
+from .series import runs
+
+VERSION = 1  # rises whenever a clip may get other frames or corrections, so that caches can tell
+MAX_SAMPLES = 2048
+SMALLEST = 24  # pixels on a thumbnail's side
+SAME_SCENE = 0.5  # the correlation of textures
+REASONS = {
+    "night": "night or twilight",
+    "infrared": "infrared night",
+    "flash": "a flash",
+    "fog": "fog or blur",
+    "blocked": "something in the way",
+    "damaged": "damaged",
+    "fade": "a cross-fade",
+    "still": "before or after the change",
+}
+
+
+class Samples:
+    """Thumbnails of a clip, gathered from a pass that is made anyway. Of a long clip, every n-th is kept."""
+
+    def __init__(self, frames: int) -> None:
+        self.frames = frames
+        self.numbers = np.linspace(0, frames - 1, min(frames, MAX_SAMPLES)).round().astype(int)
+        self.thumbnails = np.empty(0, np.uint8)
+        self.damaged: dict[int, str] = {}  # for the reader to fill
+
+    def watch(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Pass on all of the clip's frames, of any size."""
+        places = {number: place for place, number in enumerate(self.numbers.tolist())}
+        for number, frame in enumerate(frames):
+            if number == 0:
+                scale = min(1, THUMBNAIL / max(frame.shape[:2]))
+                height, width = (max(SMALLEST, round(side * scale)) for side in frame.shape[:2])
+                self.thumbnails = np.zeros((len(places), height, width, 3), np.uint8)
+            if number in places:
+                self.thumbnails[places[number]] = Image.fromarray(frame).resize((width, height), Image.Resampling.BOX)
+            yield frame
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """What was found in a clip. `rows` has a `cleaning.ROW` for each of the examined frames, `numbers`."""
+
+    frames: int
+    numbers: np.ndarray
+    rows: np.ndarray
+    cuts: list[int]  # without those that were only a bump, a night or a visitor
+    changed: float  # the share of the picture that changes for good
+
+    @property
+    def reasons(self) -> np.ndarray:
+        return self.rows["reason"]
+
+    @property
+    def progress(self) -> np.ndarray:
+        return self.rows["progress"]
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.rows["gains"]
+
+    @property
+    def poses(self) -> np.ndarray:
+        return self.rows["pose"]
+
+    @property
+    def warning(self) -> str:
+        if not np.isin(self.reasons, ("", "still")).any():
+            return "No frame shows the scene."
+        if self.changed < LEAST_CHANGED:
+            return "These frames show no lasting change, so they are evenly spaced."
+        return ""
+
+    def candidates(self, count: int) -> np.ndarray:
+        """The rows to choose from. Where a change has too few frames, the still ones beside it make up the number."""
+        moving, shown = np.flatnonzero(self.reasons == ""), np.flatnonzero(np.isin(self.reasons, ("", "still")))
+        if not len(moving):
+            return np.arange(len(self.rows))
+        outside = np.abs(shown - shown.clip(moving[0], moving[-1])) + (self.reasons[shown] != "")
+        return np.sort(shown[np.argsort(outside, kind="stable")[: max(count, len(moving))]])
+
+    def choose(self, count: int, span: tuple[float, float] = (0, 1)) -> list[int]:
+        """Usable frames at equal steps of progress, over a rising `span` of it. They repeat only if there are too few."""
+        check_count(count)
+        rows = self.candidates(count)
+        progress = self.progress[rows]
+        targets = np.linspace(*np.clip(span, progress[0], progress[-1]), count)
+        return self.numbers[rows[frames_at(progress, targets, self.rows["doubt"][rows])]].tolist()
+
+    def progress_at(self, indices: Sequence[int]) -> np.ndarray:
+        return np.interp(indices, self.numbers, self.progress)
+
+    def dropped(self) -> dict[str, list[tuple[int, int]]]:
+        """The first and last frame of each stretch that is left out, by reason."""
+        edges = np.append(self.numbers, self.frames).tolist()
+        found = {key: [(edges[a], edges[b] - 1) for a, b in runs(self.reasons == key)] for key in REASONS}
+        return {key: stretches for key, stretches in found.items() if stretches}
+
+    def summary(self, cleaned: bool = True) -> list[str]:
+        """What was left out and corrected, for people."""
+        counts = {key: sum(last - first + 1 for first, last in found) for key, found in self.dropped().items()}
+        lines = [f"Left out {count} frame{'s' * (count > 1)}: {REASONS[key]}" for key, count in counts.items()]
+        used = self.rows[self.candidates(1)]
+        if cleaned and (most := np.abs(used["gains"] - 1).max()):
+            lines.append(f"Levelled exposure and white balance, by up to {most:.0%}")
+        if cleaned and (used["pose"] != IDENTITY).any():
+            lines.append(
+                f"Aligned bumps and shake, which crops {1 - np.abs(used['pose'][:, 0]).min():.0%} of each side"
+            )
+        return lines
+
+    def source_size(self, info: ClipInfo, size: Size) -> Size:
+        """The size at which `correct` wants frames: with room to move them, if any must be."""
+        if (self.poses == IDENTITY).all():
+            return size
+        scale = min(1, max(size[0] / info.width, size[1] / info.height) / np.abs(self.poses[:, 0]).min())
+        return math.ceil(info.width * scale), math.ceil(info.height * scale)
+
+    def correct(self, frame: np.ndarray, number: int, size: Size) -> np.ndarray:
+        """An examined frame, levelled and aligned, at `size`."""
+        row = self.rows[np.searchsorted(self.numbers, number)]
+        if (row["gains"] != 1).any():
+            curves = relight(np.arange(256), row["gains"][:, None], row["whites"][:, None])
+            frame = np.array(Image.fromarray(frame).point(curves.round().astype(int).ravel().tolist()))
+        return warp(frame, row["pose"], size) if (row["pose"] != IDENTITY).any() else fit_frame(frame, *size)
+
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, **vars(self))
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Analysis":
+        saved = np.load(io.BytesIO(data), allow_pickle=False)
+        return cls(
+            int(saved["frames"]), saved["numbers"], saved["rows"], saved["cuts"].tolist(), float(saved["changed"])
+        )
+
+
+def analyse_clip(clip: Clip) -> Analysis:
+    samples = Samples(probe(clip).frames)
+    scan = find_cuts(samples.watch(stream_thumbnails(clip)))
+    return analyse(samples, scan.cuts, scan.fades)
+
+
+def analyse(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[int, int]] = ()) -> Analysis:
+    """Clean each scene on its own. Scenes share the progress by their number of usable frames."""
+    numbers, thumbnails = samples.numbers, samples.thumbnails
+    rows = np.zeros(len(numbers), ROW)
+    cuts = _scene_cuts(samples, cuts)
+    for first, last in fades:
+        rows["reason"][(numbers >= first) & (numbers <= last)] = "fade"
+    rows["reason"][np.isin(numbers, list(samples.damaged))] = "damaged"
+    done, changed = 0.0, 0.0
+    for start, stop in pairwise(np.unique([0, *np.searchsorted(numbers, cuts), len(numbers)])):
+        scene, share = clean_scene(thumbnails[start:stop], numbers[start:stop], rows["reason"][start:stop])
+        length = max(1, (scene["reason"] == "").sum())
+        scene["progress"] = done + scene["progress"] * (length - 1)
+        rows[start:stop], done, changed = scene, done + length, max(changed, share)
+    rows["progress"] /= max(1, done - 1)
+    return Analysis(samples.frames, numbers, rows, cuts, changed)
+
+
+def _scene_cuts(samples: Samples, cuts: Sequence[int]) -> list[int]:
+    """A cut stands unless the same view goes on after it, or is back after a short interruption."""
+    edges = [0, *np.searchsorted(samples.numbers, cuts).tolist(), len(samples.numbers)]
+
+    def same_view(earlier: int, later: int) -> bool:
+        (start, stop), (next_start, next_stop) = edges[earlier : earlier + 2], edges[later : later + 2]
+        if start == stop or next_start == next_stop:
+            return False
+        pairs = (stop - 1, next_start), (stop - 1 - min(8, (stop - start) // 2), min(next_start + 8, next_stop - 1))
+        greys = (samples.thumbnails[list(pair)] @ LUMA for pair in pairs)
+        return any(correlation(one, other, register(one, other[None])[0]) > SAME_SCENE for one, other in greys)
+
+    standing, shot, scene_start = [], 0, 0
+    while shot < len(cuts):
+        for later in range(shot + 1, min(shot + 4, len(cuts)) + 1):
+            away, around = (
+                edges[later] - edges[shot + 1],
+                edges[shot + 1] - scene_start + edges[later + 1] - edges[later],
+            )
+            if away <= around / 3 and same_view(shot, later):
+                shot = later
+                break
+        else:
+            standing.append(cuts[shot])
+            shot, scene_start = shot + 1, edges[shot + 1]
+    return standing
+
+
+def stream_clean(
+    clip: Clip, analysis: Analysis, indices: Sequence[int], size: Size | None = None, reader: Reader = "pyav"
+) -> Iterator[np.ndarray]:
+    """`stream_frames`, levelled and aligned."""
+    info = probe(clip)
+    size = size or (info.width, info.height)
+    frames = stream_frames(clip, analysis.source_size(info, size), indices, reader)
+    return (analysis.correct(frame, number, size) for frame, number in zip(frames, indices))
+
+
+def read_clean(clip: Clip, analysis: Analysis, indices: Sequence[int], size: Size | None = None) -> np.ndarray:
+    """`read_frames`, levelled and aligned."""
+    distinct, order = np.unique(indices, return_inverse=True)
+    return np.stack(list(stream_clean(clip, analysis, distinct.tolist(), size)))[order]

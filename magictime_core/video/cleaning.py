@@ -1,0 +1,119 @@
+"""One scene, from raw thumbnails to which of them are usable, how to correct them and how far along each is."""
+
+import numpy as np
+
+from . import exposure, usable
+from .align import IDENTITY, LUMA, blur, crop_to_common, grid, sample, stabilise
+from .progress import LEAST_CHANGED, measure_progress, moving_span
+from .series import running_median
+
+CELLS = 40  # along the longer side of the pictures in which light and change are measured
+CHUNK = 32  # thumbnails that are floats at one time
+GROSS, FINE = 12, 4  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
+
+# What is known of a frame. `reason` is a key of `analysis.REASONS`, or empty. `doubt`, from 0 to 1, is how unlike its
+# neighbours it is. `gains` and `whites` are for `exposure.relight`, and `pose` is for `align.warp`.
+ROW = np.dtype(
+    [("reason", "U8"), ("progress", "f8"), ("doubt", "f8"), ("gains", "f8", 3), ("whites", "f8", 3), ("pose", "c16", 2)]
+)
+
+
+def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) -> tuple[np.ndarray, float]:
+    """A `ROW` for each uint8 thumbnail, and the share of the picture that changes. `reasons` are those known already."""
+    rows = np.zeros(len(thumbnails), ROW)
+    rows["reason"], rows["gains"], rows["whites"], rows["pose"] = reasons, 1, 255, IDENTITY
+    grey, cells, detail = _measure(thumbnails)
+    _screen(rows["reason"], cells, detail)
+    kept = np.flatnonzero(rows["reason"] == "")
+    if len(kept) < 2:
+        return rows, 0.0
+
+    poses = stabilise(grey[kept], times[kept])
+    if (poses != IDENTITY).any():
+        poses = crop_to_common(poses, *grey.shape[:0:-1])
+        cells[kept] = _aligned_cells(thumbnails, kept, poses)
+    light = exposure.track_light(cells[kept])
+    flash = usable.find_flashes(light @ LUMA)
+    rows["reason"][kept[flash]] = "flash"
+    rows["pose"][kept], kept, light = poses, kept[~flash], light[~flash]
+
+    cells = cells[kept]
+    rows["gains"][kept] = gains = exposure.level(cells, times[kept], light)
+    rows["whites"][kept] = whites = exposure.white_points(cells, gains)
+    cells = exposure.relight(cells, gains[..., None].astype(np.float32), whites[..., None].astype(np.float32))
+    blocked = usable.find_blocked(cells, FINE)
+    rows["reason"][kept[blocked]] = "blocked"
+    kept, cells = kept[~blocked], cells[~blocked]
+
+    progress, changed = measure_progress(cells)
+    rows["progress"] = np.interp(times, times[kept], progress)
+    rows["doubt"][kept] = _doubts(cells, rows["gains"][kept])
+    if changed >= LEAST_CHANGED:
+        rows["reason"][np.setdiff1d(kept, kept[moving_span(progress)])] = "still"
+    return rows, changed
+
+
+def _screen(reasons: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:
+    """Give their reasons to the frames that would lead alignment and levelling astray."""
+    whole = np.flatnonzero(reasons == "")
+    if not len(whole):
+        return
+    light = usable.brightness(cells[whole])
+    night = usable.find_dark(light)
+    reasons[whole[night]] = "night"
+    if night.all():
+        return
+    infrared = np.flatnonzero(~night)[usable.find_infrared(cells[whole[~night]])]
+    reasons[whole[infrared]], night[infrared] = "infrared", True
+    reasons[whole[usable.find_twilight(light, night)]] = "night"
+
+    lit = np.flatnonzero(reasons == "")
+    if len(lit) < 4:
+        return
+    light = light[np.searchsorted(whole, lit)]
+    blocked = usable.find_blocked(cells[lit] * (np.median(light) / light)[:, None, None], GROSS)
+    reasons[lit[usable.find_fog(detail[lit] / light)]] = "fog"
+    reasons[lit[blocked]] = "blocked"
+    reasons[lit[usable.find_flashes(np.log(light))]] = "flash"
+
+
+def _cell_shape(height: int, width: int, longer: int = CELLS) -> tuple[int, int]:
+    return max(2, round(height * longer / max(height, width))), max(2, round(width * longer / max(height, width)))
+
+
+def _planes(thumbnails: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(thumbnails.transpose(0, 3, 1, 2), np.float32)
+
+
+def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each thumbnail in grey, as cells, and the strength of its detail."""
+    count, height, width = thumbnails.shape[:3]
+    shape = _cell_shape(height, width)
+    grey, detail = np.empty((count, height, width), np.uint8), np.empty(count, np.float32)
+    cells = np.empty((count, 3, shape[0] * shape[1]), np.float32)
+    for start in range(0, count, CHUNK):
+        part = slice(start, start + CHUNK)
+        planes = _planes(thumbnails[part])
+        grey[part] = luma = (LUMA @ planes.reshape(len(planes), 3, -1)).reshape(-1, height, width) + 0.5
+        cells[part] = blur(planes, max(height, width) / CELLS / 2, shape).reshape(len(planes), 3, -1)
+        detail[part] = (luma[:, 2:, 2:] - luma[:, :-2, :-2]).std((1, 2))
+    return grey, cells, detail
+
+
+def _aligned_cells(thumbnails: np.ndarray, frames: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    height, width = thumbnails.shape[1:3]
+    points, parts = grid(*_cell_shape(height, width)), []
+    for start in range(0, len(frames), CHUNK):
+        blurred = blur(_planes(thumbnails[frames[start : start + CHUNK]]), max(height, width) / CELLS / 2)
+        parts.append(sample(blurred, poses[start : start + CHUNK], points)[0].reshape(len(blurred), 3, -1))
+    return np.concatenate(parts)
+
+
+def _doubts(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Of two frames that are equally far along, the better is more like its neighbours and needs less correction."""
+    steps = np.sqrt(np.square(np.diff(cells, axis=0)).mean((1, 2)))
+    if not len(steps):
+        return np.zeros(len(cells))
+    nearer = np.minimum(np.append(steps[0], steps), np.append(steps, steps[-1]))
+    oddness = nearer / (running_median(nearer, min(8, len(steps)), "reflect") + 1) - 1
+    return (oddness.clip(0) + np.abs(np.log(gains)).max(axis=1)).clip(max=1)

@@ -1,0 +1,140 @@
+"""Levelling exposure and white balance, while a change of the subject's own colour stays.
+
+Light scales every pixel alike, so it is measured as one logarithm for each frame and channel. Pictures here are
+aligned and small: float [frames, 3, cells], in levels of 255.
+"""
+
+import numpy as np
+
+from .series import jitter, key_blocks, masked_median, trend
+
+DARKEST, BRIGHTEST = 12, 246  # levels between which a pixel follows the light
+KNEE = 236, 252  # over these levels a pixel passes for burnt out
+LEAST_FLICKER, LEAST_DRIFT = 0.006, 0.015
+STEADY = 0.02  # two cells of a background keep their ratio to within this
+LEAST_BACKGROUND = 0.2  # of the picture
+SWITCH = 0.3  # a lasting step of this size is a lamp or a setting
+# A slow change of the whole picture beyond these is the subject's. They are in brightness, from blue to amber, and
+# from magenta to green. Daylight and white balance hardly move along the last; leaves and fruit do.
+COLOUR_AXES = np.array([[0.3, 0.6, 0.1], [1, 0, -1], [-0.5, 1, -0.5]])
+MOST_DRIFT = np.array([0.5, 0.65, 0.18])
+
+
+def logarithms(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' logarithms, and which of them are neither black nor burnt out."""
+    return np.log(np.maximum(cells, 1)), (cells > DARKEST) & (cells < BRIGHTEST)
+
+
+def relative_light(reference: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """How much more light each frame has than the reference, by the median cell, as logarithms [frames, 3]."""
+    (base, base_valid), (logs, valid) = logarithms(reference), logarithms(cells)
+    return np.nan_to_num(masked_median(logs - base, valid & base_valid, -1))
+
+
+def track_light(cells: np.ndarray) -> np.ndarray:
+    """Each frame's light against the first. A subject that fills the picture and changes colour makes it drift."""
+    light = np.zeros((len(cells), 3))
+    for key, block in key_blocks(len(cells)):
+        light[block] = light[key] + relative_light(cells[key], cells[block])
+    return light
+
+
+def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray) -> np.ndarray:
+    """Gains [frames, 3] that undo flicker, and any drift that a background shows. `light` is from `track_light`."""
+    if len(cells) < 3:
+        return np.ones((len(cells), 3))
+    flicker = light - _slow_part(times, light)
+    logs, valid = logarithms(cells)
+    background = _find_background(logs - flicker[..., None].astype(np.float32), valid)
+    if background.any():
+        light = _background_light(logs[..., background], valid[..., background], times, flicker)
+        drift = _slow_part(times, light, most_pieces=2)
+        unwanted = light - _slow_part(times, light) if _is_beyond_light(drift) else light
+    else:
+        unwanted = flicker * _is_flicker(cells, light)
+    unwanted = unwanted - np.median(unwanted, axis=0)
+    steady = jitter(unwanted) < LEAST_FLICKER and np.abs(unwanted).max() < 2 * LEAST_DRIFT
+    return np.exp(-unwanted * (not steady))
+
+
+def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> np.ndarray:
+    steps = np.abs(np.diff(light, axis=0, prepend=light[:1])).max(axis=1)
+    switches = (steps > max(SWITCH, 6 * jitter(light))) & (np.diff(times, prepend=0) <= 2 * np.diff(times).min())
+    return trend(times, light, switches, most_pieces)[0]
+
+
+def _is_beyond_light(drift: np.ndarray) -> bool:
+    return bool((np.ptp(drift @ COLOUR_AXES.T, axis=0) > MOST_DRIFT).any())
+
+
+def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:
+    """Whether the light is what usually differs between neighbours. If not, the subject only changes unevenly."""
+    frames = np.unique(np.linspace(1, len(cells) - 1, 32).astype(int))
+    earlier, later = cells[frames - 1], cells[frames]
+    relit = np.where(earlier < BRIGHTEST, earlier * np.exp(light[frames] - light[frames - 1])[..., None], later)
+    left, whole = (np.abs(later - each).sum((1, 2)) for each in (relit.clip(max=255), earlier))
+    return bool(jitter(light) > LEAST_FLICKER and np.median(left / (whole + 1)) < 0.75)
+
+
+def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The largest set of cells whose colours keep their ratios throughout, or none. Cells that stay put count thrice."""
+    parts = np.array_split(np.arange(len(logs)), min(12, len(logs)))
+    courses = np.stack(
+        [masked_median(logs[part[:: len(part) // 16 + 1]], valid[part[:: len(part) // 16 + 1]], 0) for part in parts]
+    )
+    candidates = np.flatnonzero(np.isfinite(courses).mean((0, 1)) > 0.6)
+    background = np.zeros(logs.shape[-1], bool)
+    if not len(candidates):
+        return background
+    courses = courses[..., candidates]
+    seeds = courses[..., :: len(candidates) // 48 + 1]
+    alike = _spread(courses[:, :, None] - seeds[..., None]) < STEADY
+    support = alike.sum(axis=1) * np.where(_spread(seeds) < LEAST_DRIFT, 3, 1)
+    if support.max() >= LEAST_BACKGROUND * len(background):
+        background[candidates[alike[support.argmax()]]] = True
+    return background
+
+
+def _spread(courses: np.ndarray) -> np.ndarray:
+    """The deviation over time of [time, 3, ...], over all channels and without the NaNs."""
+    known = np.isfinite(courses)
+    values = np.where(known, courses, 0)
+    deviations = (values - values.sum(axis=0) / np.maximum(known.sum(axis=0), 1).astype(np.float32)) * known
+    return np.sqrt(np.square(deviations).sum((0, 1)) / np.maximum(known.sum((0, 1)), 1))
+
+
+def _background_light(logs: np.ndarray, valid: np.ndarray, times: np.ndarray, flicker: np.ndarray) -> np.ndarray:
+    """The light on these cells. Where they are burnt out, it is the flicker on top of the drift nearby."""
+    light, some = flicker, np.s_[:: len(logs) // 128 + 1]
+    for _ in range(2):
+        colours = masked_median(logs[some] - light[some, :, None].astype(np.float32), valid[some], 0)
+        seen = valid & np.isfinite(colours)
+        drift = masked_median(logs - colours, seen, -1) - flicker
+        known = seen.mean(axis=-1) > 0.1
+        filled = [
+            np.interp(times, times[at], each[at]) if at.any() else 0 * times for each, at in zip(drift.T, known.T)
+        ]
+        light = flicker + np.stack(filled, -1)
+    return light
+
+
+def white_points(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """What each frame's burnt-out pixels should become: the level that frames with less light show there.
+
+    A gain below 1 would turn a white backdrop grey.
+    """
+    whites = np.minimum(255 * gains, 255)
+    for part in np.array_split(np.arange(len(cells)), len(cells) // 32 + 1):
+        burnt = cells[part] >= KNEE[1]
+        if burnt.any():
+            levelled = cells[part] * gains[part, :, None].astype(np.float32)
+            shown = np.nan_to_num(masked_median(levelled, ~burnt, 0), nan=255)
+            lost = masked_median(np.broadcast_to(shown, burnt.shape), burnt, -1)
+            whites[part] = np.fmax(whites[part], lost).clip(max=255)
+    return whites
+
+
+def relight(pictures: np.ndarray, gains: np.ndarray, whites: np.ndarray) -> np.ndarray:
+    """Float levels with their gains. The three arrays broadcast together."""
+    burnt = ((pictures - KNEE[0]) / (KNEE[1] - KNEE[0])).clip(0, 1)
+    return (pictures * gains + burnt * (whites - 255 * gains).clip(min=0)).clip(max=255)

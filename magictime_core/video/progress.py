@@ -1,0 +1,74 @@
+"""Progress: how far the change has come in each frame, from 0 to 1.
+
+Each picture is a point, and a recording is a path. Adding up its steps would count noise and every sway of a leaf.
+So the path is reduced to a few straight legs, and each frame is projected on its leg.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from .series import jitter, running_median
+
+MOMENTS = 64  # the path is first reduced to this many medians of neighbouring frames
+BEND = 0.2  # of the path's extent: a smaller detour is no leg of its own
+VISIBLE = 10  # levels by which a cell must change
+LEAST_CHANGED = 0.004  # the share of cells that change in the smallest change worth the name
+STILL = 0.01  # of the progress
+
+
+def measure_progress(cells: np.ndarray) -> tuple[np.ndarray, float]:
+    """Rising progress for cleaned pictures [frames, 3, cells], and the share of the picture that changes for good."""
+    parts = np.array_split(np.arange(len(cells)), min(MOMENTS, len(cells)))
+    moments = np.stack([np.median(cells[part], axis=0) for part in parts])
+    lasting = running_median(moments, len(moments) // 8)
+    slow, passing = lasting.var(axis=0).sum(axis=0), (moments - lasting).var(axis=0).sum(axis=0)
+    changed = float(((np.ptp(lasting, axis=0).max(axis=0) > VISIBLE) & (slow > passing)).mean())
+    if changed < LEAST_CHANGED:
+        return np.linspace(0, 1, len(cells)), changed
+    weights = slow / (slow + 2 * passing + 1)  # shadows that cross the scene every day have little say
+    points = (running_median(moments, len(moments) // 24) * weights).reshape(len(moments), -1)
+    corners, along, start = _corners(points), np.zeros(len(cells)), 0.0
+    middles = [0, *(parts[corner][len(parts[corner]) // 2] for corner in corners[1:-1]), len(cells)]
+    for (first, last), frames in zip(pairwise(corners), pairwise(middles)):
+        leg, pictures = points[last] - points[first], cells[slice(*frames)] * weights
+        length = float(np.linalg.norm(leg)) + 1e-6
+        along[slice(*frames)] = start + (pictures.reshape(len(pictures), -1) - points[first]) @ leg / length
+        start += length
+    along = _rising(running_median(along, min(2, len(cells) // 24)))
+    return (along - along[0]) / (along[-1] - along[0] + 1e-9), changed
+
+
+def _corners(points: np.ndarray) -> list[int]:
+    """Douglas and Peucker's simplification: split each leg at the point that lies farthest from it."""
+    tolerance = BEND * max(np.linalg.norm(points - end, axis=1).max() for end in points[[0, -1]])
+
+    def between(first: int, last: int) -> list[int]:
+        offsets, leg = points[first : last + 1] - points[first], points[last] - points[first]
+        shares = (offsets @ leg / (leg @ leg + 1e-6)).clip(0, 1)
+        distances = np.linalg.norm(offsets - shares[:, None] * leg, axis=1)
+        corner = first + int(distances.argmax())
+        if distances.max() <= tolerance or corner in (first, last):
+            return []
+        return [*between(first, corner), corner, *between(corner, last)]
+
+    return [0, *between(0, len(points) - 1), len(points) - 1]
+
+
+def _rising(values: np.ndarray) -> np.ndarray:
+    """The nearest values that never fall: isotonic regression, by pooling adjacent violators."""
+    pools: list[tuple[float, int]] = []
+    for total in values.tolist():
+        count = 1
+        while pools and pools[-1][0] * count >= total * pools[-1][1]:
+            earlier, more = pools.pop()
+            total, count = total + earlier, count + more
+        pools.append((total, count))
+    return np.repeat([total / count for total, count in pools], [count for _, count in pools])
+
+
+def moving_span(progress: np.ndarray) -> slice:
+    """The frames from the last of a still start to the first of a still end. A slow start is not a still one."""
+    least, margin = max(3, len(progress) // 20), max(STILL, 3 * jitter(progress))
+    before, after = int((progress <= margin).sum()), int((progress >= 1 - margin).sum())
+    return slice(before - 1 if before > least else 0, len(progress) - (after - 1 if after > least else 0))

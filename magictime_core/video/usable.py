@@ -1,0 +1,115 @@
+"""Which frames do not show the scene. Each test returns a flag for each frame.
+
+A change goes somewhere and stays. Nights, fog and visitors come and go again. Pictures here are small:
+float [frames, 3, cells], in levels of 255.
+"""
+
+import math
+
+import numpy as np
+
+from .align import LUMA
+from .series import jitter, running_median, runs
+
+BLACK = 20
+NIGHT, TWILIGHT = 0.4, 0.85  # of the day's brightness
+MONOCHROME = 0.02
+FLASH = 0.35  # as a logarithm of the light
+FOG, MIST = 0.62, 0.92  # of the usual detail
+
+
+def brightness(cells: np.ndarray) -> np.ndarray:
+    """The mean level, or on a black ground the subject's own, which does not depend on its size."""
+    grey = LUMA @ cells
+    on_black = np.quantile(np.median(grey, axis=1), 0.85) < BLACK
+    return np.maximum(grey.max(axis=1) if on_black else grey.mean(axis=1), 1)
+
+
+def find_dark(light: np.ndarray) -> np.ndarray:
+    """Frames that are much darker than some before them and some after, and the like of those at either end."""
+    day, steady = np.quantile(light, 0.85), running_median(light, 1)
+    around = np.minimum(np.maximum.accumulate(steady), np.maximum.accumulate(steady[::-1])[::-1])
+    between_days = light < NIGHT * np.minimum(around, day)
+    black = max(BLACK, 1.5 * np.median(light[between_days])) if between_days.any() else BLACK
+    return between_days | (light < min(black, NIGHT * day)) | (light < BLACK / 4)
+
+
+def find_infrared(cells: np.ndarray) -> np.ndarray:
+    """Stretches in which a colour camera switches to shades of one colour. A subject loses its colour gradually."""
+    moments = np.linalg.eigvalsh((cells @ cells.transpose(0, 2, 1)).astype(float))
+    colour = np.sqrt(moments[:, :2].sum(axis=1).clip(0) / (moments[:, 2] + 1)) + 0.002
+    infrared = np.zeros(len(cells), bool)
+    for start, stop in runs(colour < min(MONOCHROME, np.quantile(colour, 0.9) / 2.5)):
+        edges = [(start - 1, start)] * (start > 0) + [(stop, stop - 1)] * (stop < len(cells))
+        infrared[start:stop] = any(colour[outside] > 2.5 * colour[inside] for outside, inside in edges)
+    return infrared
+
+
+def find_twilight(light: np.ndarray, night: np.ndarray) -> np.ndarray:
+    """The dim frames beside each night. Flicker hides where they end, so half as many again are left out."""
+    twilight = np.zeros(len(light), bool)
+    for start, stop in runs(~night):
+        day = np.arange(start, stop)
+        for frames in [day] * (start > 0) + [day[::-1]] * (stop < len(light)):
+            nearer = frames[: len(frames) // 2 + 1]
+            dim = int(np.argmax(light[nearer] >= TWILIGHT * np.quantile(light[nearer], 0.6)))
+            twilight[frames[: dim + min(math.ceil(dim / 2) + (dim > 0), len(frames) // 8)]] = True
+    return twilight
+
+
+def find_flashes(light: np.ndarray) -> np.ndarray:
+    """Frames with far more light than their neighbours, given its logarithm."""
+    return light - running_median(light, min(5, len(light) - 1), "reflect") > max(FLASH, 4 * jitter(light))
+
+
+def find_fog(detail: np.ndarray) -> np.ndarray:
+    """Stretches that lose much of their detail for a while, from where the loss begins to where it ends."""
+    clarity = detail / (running_median(detail, max(2, len(detail) // 5)) + 1e-6)
+    fog = np.zeros(len(detail), bool)
+    for start, stop in runs(clarity < MIST):
+        if clarity[start:stop].min() < FOG:
+            margin = (stop - start) // 8
+            fog[max(0, start - margin) : stop + margin] = True
+    return fog
+
+
+def find_blocked(cells: np.ndarray, least: float) -> np.ndarray:
+    """Stretches that begin with a jolt, and after which the scene is back. `least` is the faintest jolt, in levels.
+
+    They are what the cheapest path through the frames skips. A step costs the squared difference that it has beyond
+    the usual, and a skip costs more than a step, so it pays only if the scene returns.
+    """
+    count = len(cells)
+    if count < 4:
+        return np.zeros(count, bool)
+    flat = (cells - cells.mean(axis=0)).reshape(count, -1)
+    norms = np.square(flat).mean(axis=1)
+    steps = np.square(np.diff(flat, axis=0)).mean(axis=1)
+    usual = running_median(steps, min(15, count - 2), "reflect")
+    allowed = np.append(0, 3 * usual + least**2)
+    longest, toll = max(2, count // 4), least**2 / max(8, count // 8)
+    costs, previous = np.zeros(count), np.arange(count) - 1
+    jolts = np.flatnonzero(steps > allowed[1:])  # the frames after which a skip may begin
+    for frame in range(1, count):
+        costs[frame] = costs[frame - 1] + max(0, steps[frame - 1] - allowed[frame])
+        if steps[frame - 1] > allowed[frame] / 2:
+            starts = jolts[(jolts < frame - 1) & (jolts >= frame - 1 - longest)]
+            apart = norms[starts] + norms[frame] - 2 * flat[starts] @ flat[frame] / flat.shape[1]
+            skips = costs[starts] + (2 * apart - allowed[frame]).clip(0) + toll * (frame - starts - 1)
+            if len(starts) and skips.min() < costs[frame]:
+                costs[frame], previous[frame] = skips.min(), starts[skips.argmin()]
+    blocked, frame = np.ones(count, bool), count - 1
+    while frame >= 0:
+        blocked[frame], frame = False, previous[frame]
+    return blocked | _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
+
+
+def _blocked_ends(steps: np.ndarray, clear: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Whoever sets the camera up or fetches it is in the first or last frames, behind a jolt unlike any other."""
+    blocked, rim = np.zeros(len(steps) + 1, bool), max(1, len(steps) // 20)
+    others = steps[rim:-rim][clear[rim:-rim]]
+    if len(others) >= 8:
+        for jolt in np.flatnonzero(clear & (steps > np.maximum(4 * allowed, 3 * np.quantile(others, 0.97)))):
+            blocked[: jolt + 1] |= jolt < rim
+            blocked[jolt + 1 :] |= jolt >= len(steps) - rim
+    return blocked
