@@ -101,7 +101,7 @@ class Analysis:
         return np.sort(shown[np.argsort(outside, kind="stable")[: max(count, len(moving))]])
 
     def choose(self, count: int, span: tuple[float, float] = (0, 1)) -> list[int]:
-        """Usable frames at equal steps of progress, over a rising `span` of it. They repeat only if there are too few."""
+        """Usable frames at equal steps of progress, over a rising `span` of it. They repeat if there are too few."""
         check_count(count)
         rows = self.candidates(count)
         progress = self.progress[rows]

@@ -19,7 +19,7 @@ ROW = np.dtype(
 
 
 def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) -> tuple[np.ndarray, float]:
-    """A `ROW` for each uint8 thumbnail, and the share of the picture that changes. `reasons` are those known already."""
+    """A `ROW` for each uint8 thumbnail, and the share of the picture that changes. `reasons` are known already."""
     rows = np.zeros(len(thumbnails), ROW)
     rows["reason"], rows["gains"], rows["whites"], rows["pose"] = reasons, 1, 255, IDENTITY
     grey, cells, detail = _measure(thumbnails)

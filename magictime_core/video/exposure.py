@@ -77,7 +77,7 @@ def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:
 
 
 def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """The largest set of cells whose colours keep their ratios throughout, or none. Cells that stay put count thrice."""
+    """The largest set of cells whose colours keep their ratios throughout, or none. Steady cells count thrice."""
     parts = np.array_split(np.arange(len(logs)), min(12, len(logs)))
     courses = np.stack(
         [masked_median(logs[part[:: len(part) // 16 + 1]], valid[part[:: len(part) // 16 + 1]], 0) for part in parts]
