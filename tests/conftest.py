@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.comfyui import NEWEST, OLDEST, ROOT, Host, serve, unavailable
+from tests.harness.vae import real_vae as real_vae
 
 pytest_plugins = ["tests.harness.deprecations", "tests.harness.parallel"]
 

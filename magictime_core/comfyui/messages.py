@@ -16,9 +16,11 @@ SETTINGS = {
     "--adapters": "MagicAdapter Loader",
     "--checkpoint": "Load Checkpoint",
     "--lora": "Load LoRA",
+    "--motion-lacks-temporal": "motion_has_temporal to no",
     "--negative": "negative_prompt",
     "--seconds": "seconds in Magic Video Length",
     "--size": "width and height",
+    "--vae": "Load VAE",
 }
 
 

@@ -12,15 +12,15 @@ from ..errors import MagicTimeError
 from ..model.card import Architecture
 from .adapter import Adapter, LoRA
 from .container import WeightFile, open_weights, write_weights
-from .kinds import ADAPTER_KINDS, AdapterKind
+from .kinds import AdapterKind
 from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
 from .provenance import stated_scales, trained_on
-from .recognise import NOUNS, identify, open_as, weights_in
+from .recognise import find_adapters as find_adapters
+from .recognise import open_as
 
 Factors = dict[Role, Tensor]
 
 SD15 = Architecture()
-WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".bin")
 
 
 def read_adapter(
@@ -36,7 +36,7 @@ def read_adapter(
     if scale is not None and not all(math.isclose(scale, each.scale, rel_tol=1e-6) for each in adapter.layers.values()):
         raise MagicTimeError(
             f"{path} has a known scale, which is not {scale:g}. "
-            f"Leave {kind}_scale (--{kind}-scale) unset; to weaken or strengthen an adapter, change its strength."
+            f"Leave --{kind}-scale unset; to weaken or strengthen an adapter, change its strength."
         )
     return adapter
 
@@ -44,7 +44,7 @@ def read_adapter(
 def read_own(file: WeightFile, kind: AdapterKind) -> Adapter:
     layers = {}
     for name, parts in read_factors(file, split_own_key).items():
-        if "alpha" not in parts or parts["alpha"].numel() != 1:
+        if "alpha" not in parts:
             raise MagicTimeError(f"{file.path} is incomplete: {name} needs one alpha.")
         scale = parts["alpha"].item() / len(parts["down"])
         layers[name] = LoRA(parts["down"], parts["up"], scale, parts.get("bias"))
@@ -72,16 +72,21 @@ def answered_scale(path: Path, kind: AdapterKind, scale: float | None) -> float:
             if kind == "spatial"
             else "Or keep it as adapter_model.bin beside its adapter_config.json, which gives lora_alpha / r."
         )
-        raise MagicTimeError(
-            f"{path} does not say what scale it was trained at. Set {kind}_scale (--{kind}-scale). {hint}"
-        )
+        raise MagicTimeError(f"{path} does not say what scale it was trained at. Set --{kind}-scale. {hint}")
     if not 0 < scale < math.inf:
-        raise MagicTimeError(f"{kind}_scale (--{kind}-scale) must be a positive number, not {scale:g}.")
+        raise MagicTimeError(f"--{kind}-scale must be a positive number, not {scale:g}.")
     return scale
 
 
 def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
-    """Group the tensors by layer. Every key must find its place, and every layer must have both factors."""
+    layers = group_by_layer(file, split)
+    for name, parts in layers.items():
+        check_factors(file, name, parts)
+    return layers
+
+
+def group_by_layer(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
+    """Every key must find its place."""
     layers: dict[str, Factors] = {}
     for key, tensor in file.read(file.shapes).items():
         place = split(key)
@@ -90,16 +95,21 @@ def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | Non
         layers[place[0]][place[1]] = tensor.clone()  # Windows cannot replace a file while it is mapped
     if not layers:
         raise MagicTimeError(f"{file.path} changes no layer.")
-    for name, parts in layers.items():
-        if "down" not in parts or "up" not in parts:
-            raise MagicTimeError(f"{file.path} is incomplete: {name} lacks one of its two factors.")
-        down, up = parts["down"], parts["up"]
-        if not (down.is_floating_point() and up.is_floating_point()):
-            raise MagicTimeError(f"{file.path} is quantised: the factors of {name} are whole numbers.")
-        paired = min(down.ndim, up.ndim) >= 2 and up.shape[1] == up[0].numel() == len(down)
-        if not paired or ("bias" in parts and parts["bias"].shape != up.shape[:1]):
-            raise MagicTimeError(f"{file.path} is damaged: the factors of {name} do not fit each other.")
     return layers
+
+
+def check_factors(file: WeightFile, name: str, parts: Factors) -> None:
+    if "down" not in parts or "up" not in parts:
+        raise MagicTimeError(f"{file.path} is incomplete: {name} lacks one of its two factors.")
+    down, up, mid = parts["down"], parts["up"], parts.get("mid")
+    if not (down.is_floating_point() and up.is_floating_point()):
+        raise MagicTimeError(f"{file.path} is quantised: the factors of {name} are whole numbers.")
+    if "alpha" in parts and parts["alpha"].numel() != 1:
+        raise MagicTimeError(f"{file.path} is damaged: {name} needs one alpha.")
+    paired = min(down.ndim, up.ndim) >= 2 and up.shape[1] == up[0].numel() == len(down)
+    linked = paired and (mid is None or mid.shape[:2] == (len(down), len(down)))
+    if not linked or ("bias" in parts and parts["bias"].shape != up.shape[:1]):
+        raise MagicTimeError(f"{file.path} is damaged: the factors of {name} do not fit each other.")
 
 
 def write_adapter(path: Path, adapter: Adapter) -> None:
@@ -121,33 +131,6 @@ def write_adapter(path: Path, adapter: Adapter) -> None:
     write_weights(path, tensors, metadata)
 
 
-def find_adapters(folder: Path) -> dict[AdapterKind, Path]:
-    """The adapters directly in a folder, by content; there may be none. Other kinds of file are passed over."""
-    if not folder.is_dir():
-        raise MagicTimeError(f"{folder} is not a folder of adapters.")
-    found: dict[AdapterKind, Path] = {}
-    for path in candidates(folder):
-        try:
-            kind = identify(open_weights(path)).kind
-        except MagicTimeError:
-            # An unreadable file may be a trainer's pickled state, but a damaged adapter must not go unnoticed.
-            if path.suffix.lower() == ".safetensors" or "adapter" in path.name.lower():
-                raise
-            continue
-        if kind in ADAPTER_KINDS:
-            if kind in found:
-                raise MagicTimeError(f"{found[kind]} and {path} are each {NOUNS[kind]}. Keep one in {folder}.")
-            found[kind] = path
-    return found
-
-
 def read_base(paths: Iterable[Path]) -> dict[str, str]:
     """What a folder's adapters say that they were trained on top of. Only our own files say anything."""
     return next((trained_on(file)["base"] for file in map(open_weights, paths) if file.metadata), {})
-
-
-def candidates(folder: Path) -> list[Path]:
-    """Weight files in a folder, and those that the release wraps in a folder of their own."""
-    entries = [weights_in(entry) for entry in folder.iterdir() if not entry.name.startswith(".")]
-    entries += folder.glob("magic_adapter_s/magic_adapter_s.ckpt")
-    return sorted(path for path in entries if path.is_file() and path.suffix.lower() in WEIGHT_SUFFIXES)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..errors import MagicTimeError
-from .recognise import UNET, open_as
+from .recognise import UNET, VAE, open_as
+from .vae import read_vae
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,21 +16,22 @@ Part = Literal["denoiser", "vae", "text_encoder"]
 
 PREFIXES: dict[Part, str] = {
     "denoiser": UNET,
-    "vae": "first_stage_model.",
+    "vae": VAE,
     "text_encoder": "cond_stage_model.transformer.",
 }
 # What trainers and converters leave in checkpoints, and no forward pass uses.
-LEFTOVERS = (".position_ids", ".text_projection", ".logit_scale", ".loss.", ".model_ema.")
+LEFTOVERS = (".position_ids", ".text_projection", ".logit_scale", ".model_ema.")
 TOKEN_TABLE = "text_model.embeddings.token_embedding"
 
 
 def read_checkpoint(path: Path, part: Part) -> dict[str, Tensor]:
     """One part's tensors, without its prefix: `input_blocks...`, `decoder...` or `text_model...`."""
+    if part == "vae":
+        return read_vae(path)
     file, prefix = open_as(path, "checkpoint"), PREFIXES[part]
     keys = [key for key in file.shapes if key.startswith(prefix) and not any(mark in key for mark in LEFTOVERS)]
     if not keys:
-        name = "VAE" if part == "vae" else part.replace("_", " ")
-        raise MagicTimeError(f"{path} has no {name}. Choose a checkpoint that includes one.")
+        raise MagicTimeError(f"{path} has no {part.replace('_', ' ')}. Choose a checkpoint that includes one.")
     tensors = {key.removeprefix(prefix): tensor for key, tensor in file.read(keys).items()}
     return text_encoder_tensors(path, tensors) if part == "text_encoder" else tensors
 

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..errors import MagicTimeError
 from ..files import atomic, check_version
+from ..ownership import BLANK_SEAL, seal
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,8 +22,27 @@ FORMAT_VERSION = 1
 MAX_TENSORS = 100_000
 MAX_INDEX_BYTES = 16 << 20  # the list of tensors and the metadata, which are read into memory whole
 
-# SD1.5 .ckpt files name this class of their trainer. An empty one stands in for it, so that nothing is imported.
-LIGHTNING_CALLBACK = type("ModelCheckpoint", (), {"__module__": "pytorch_lightning.callbacks.model_checkpoint"})
+# What .ckpt files hold beside their weights: their trainer's callback, and figures that it logged with numpy.
+IGNORED_OBJECTS = (
+    "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+)
+
+
+class Ignored:
+    """Takes the place of a pickled object and drops its contents, so that none of the object's own code runs."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+STAND_INS = [
+    type(name, (Ignored,), {"__module__": module})
+    for module, _, name in (full_name.rpartition(".") for full_name in IGNORED_OBJECTS)
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,7 @@ class WeightFile:
     metadata: dict[str, str] = field(default_factory=dict)  # empty unless this project wrote the file
     other_entries: tuple[str, ...] = ()  # what a pickle holds beside tensors
     pickled: dict[str, Tensor] | None = None  # mapped from disk, so unread until used
+    header: dict[str, str] = field(default_factory=dict)  # the metadata that another program wrote
 
     def read(self, keys: Iterable[str]) -> dict[str, Tensor]:
         if self.pickled is not None:
@@ -115,7 +136,7 @@ def open_safetensors(path: Path) -> WeightFile:
     except SafetensorError as error:
         raise damaged(path) from error
     if metadata.get("format") != "magictime":
-        return WeightFile(path, shapes)
+        return WeightFile(path, shapes, header=metadata)
     check_version(path, metadata.get("format_version"), FORMAT_VERSION)
     return WeightFile(path, shapes, metadata)
 
@@ -129,7 +150,7 @@ def open_pickle(path: Path) -> WeightFile:
         raise MagicTimeError(f"{path} could run code in torch {torch.__version__}. Update torch to 2.6 or later.")
     check_archive(path)
     try:
-        with torch.serialization.safe_globals([LIGHTNING_CALLBACK]):
+        with torch.serialization.safe_globals([*STAND_INS]):
             content = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
         raise MagicTimeError(
@@ -165,12 +186,14 @@ def is_finite(tensor: Tensor) -> bool:
 
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
-    """Write a safetensors file that is marked as this project's."""
+    """Write a safetensors file that is marked and sealed as this project's."""
     from safetensors.torch import save
 
     # Copies, because safetensors refuses tensors that share memory.
     copies = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
     if key := first_unusable(copies):
         raise MagicTimeError(f"{path} was not written: {key} holds values that are not finite.")
+    header = {"format": "magictime", "format_version": str(FORMAT_VERSION), **metadata, "seal": BLANK_SEAL}
     with atomic(path) as scratch:
-        scratch.write_bytes(save(copies, {"format": "magictime", "format_version": str(FORMAT_VERSION), **metadata}))
+        scratch.write_bytes(save(copies, header))
+        seal(scratch)

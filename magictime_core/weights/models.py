@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,10 @@ from ..errors import MagicTimeError
 from ..files import check_version, read_json, write_json
 from ..model.card import Architecture, ModelCard
 from . import release
-from .kinds import ADAPTER_KINDS, AdapterKind
+from .kinds import ADAPTER_KINDS, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
 from .provenance import MAX_CONFIG_BYTES
+from .recognise import find_adapters, open_as
+from .vae import locate_vae, with_sizes_of
 
 if TYPE_CHECKING:
     from .hub import OnProgress
@@ -23,6 +26,9 @@ CARD_VERSION = 1
 MAX_LEVELS, MAX_DEPTH, MAX_WIDTH = 8, 64, 16384
 MINI = Path(__file__).parents[1] / "mini"
 PUBLISHED_MODELS = ("release", "sd15")
+BUILT_IN_MODELS = (*PUBLISHED_MODELS, "mini")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class ModelFiles:
     checkpoint: Path
     motion_module: Path
     adapters: dict[AdapterKind, Path]
+    vae: Path | None = None  # in place of the checkpoint's
 
 
 def locate(
@@ -40,6 +47,7 @@ def locate(
     checkpoint: Path | None = None,
     motion_module: Path | None = None,
     *,
+    vae: str | Path | None = None,
     kinds: Collection[AdapterKind] = ADAPTER_KINDS,
     folder: Path | None = None,
     search: Sequence[Path] = (),
@@ -47,11 +55,8 @@ def locate(
 ) -> ModelFiles:
     """A model's files, with its adapters of the given `kinds`. What is not on this machine is downloaded to `folder`.
 
-    `checkpoint` and `motion_module` replace the model's own, which are then not downloaded.
+    `checkpoint`, `motion_module` and `vae` replace the model's own, which are then not downloaded.
     """
-    from .adapter_files import find_adapters
-    from .recognise import open_as
-
     card = card_of(model)
     if style and (model != "release" or checkpoint):
         raise MagicTimeError(
@@ -64,17 +69,39 @@ def locate(
         objective = open_as(motion_module, "motion_module").metadata.get("objective", card.objective)
         if objective != card.objective:
             raise MagicTimeError(f"{motion_module} predicts {objective}, but {model} predicts {card.objective}.")
+    vae_file = locate_vae(vae) if vae else None
+    if vae_file:
+        card = with_vae(model, card, vae_file)
+    fetch = partial(release.fetch, folder=folder, search=search, on_progress=on_progress)
     if model in PUBLISHED_MODELS:
-        fetch = partial(release.fetch, folder=folder, search=search, on_progress=on_progress)
         checkpoint = checkpoint or fetch(release.style_checkpoint(style) if model == "release" else release.PLAIN_SD15)
         motion_module = motion_module or fetch(release.MOTION_MODULE)
-        adapters = {kind: fetch(release.ADAPTERS[kind]) for kind in kinds if model == "release"}
     else:
-        own = folder_of(model)
-        checkpoint = checkpoint or part_of(own, "checkpoint.safetensors")
-        motion_module = motion_module or part_of(own, "motion_module.safetensors")
-        adapters = {kind: path for kind, path in find_adapters(own).items() if kind in kinds}
-    return ModelFiles(model, card, checkpoint, motion_module, adapters)
+        checkpoint = checkpoint or part_of(folder_of(model), CHECKPOINT_FILE)
+        motion_module = motion_module or part_of(folder_of(model), MOTION_FILE)
+    return ModelFiles(model, card, checkpoint, motion_module, own_adapters(model, kinds, fetch), vae_file)
+
+
+def with_vae(model: str, card: ModelCard, vae: Path) -> ModelCard:
+    architecture = with_sizes_of(vae, card.architecture)
+    check_architecture(vae, architecture)
+    if architecture != card.architecture:
+        log.warning("%s was trained with a VAE of another size than --vae, so expect wrong colours.", Path(model).name)
+    return replace(card, architecture=architecture)
+
+
+def own_adapters(
+    model: str,
+    kinds: Collection[AdapterKind] = ADAPTER_KINDS,
+    fetch: Callable[[release.Published], Path] = release.fetch,
+) -> dict[AdapterKind, Path]:
+    """The adapters that come with a model, of the given `kinds`. Plain SD1.5 and the transformers have none."""
+    if model == "release":
+        return {kind: fetch(release.ADAPTERS[kind]) for kind in kinds}
+    folder = folder_named(model)
+    if not (kinds and folder and (folder / "model.json").is_file()):
+        return {}
+    return {kind: path for kind, path in find_adapters(folder).items() if kind in kinds}
 
 
 def card_of(model: str) -> ModelCard:
@@ -82,20 +109,23 @@ def card_of(model: str) -> ModelCard:
     return ModelCard() if model in PUBLISHED_MODELS else read_card(folder_of(model))
 
 
-def folder_of(model: str) -> Path:
+def folder_named(model: str) -> Path | None:
+    """The model's folder, unless its name stands for published files."""
     folder = MINI if model == "mini" else Path(model).expanduser()
-    if folder.is_file():
-        raise MagicTimeError(
-            f"{model} is a file, but a model is a folder. A single checkpoint goes after --checkpoint."
-        )
-    if not folder.is_dir():
-        raise MagicTimeError(f"There is no model called {model}. Choose release, sd15, mini or a model's folder.")
-    return folder
+    return folder if model not in PUBLISHED_MODELS and folder.is_dir() else None
+
+
+def folder_of(model: str) -> Path:
+    if folder := folder_named(model):
+        return folder
+    if Path(model).expanduser().is_file():
+        raise MagicTimeError(f"{model} is a file, but a model is a folder. A checkpoint belongs in --checkpoint.")
+    raise MagicTimeError(f"There is no model called {model}. Choose release, sd15, mini or a model's folder.")
 
 
 def part_of(folder: Path, name: str) -> Path:
     if not (folder / name).is_file():
-        raise MagicTimeError(f"{folder} is not a whole model: it has no {name}. Adapters alone go after --adapters.")
+        raise MagicTimeError(f"{folder} is not a whole model: it has no {name}. Adapters alone belong in --adapters.")
     return folder / name
 
 

@@ -1,5 +1,6 @@
 """Reading and writing motion modules, and keeping adapter T from being applied twice."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from torch import Tensor
 
 from ..errors import MagicTimeError
 from ..model.card import Objective
+from ..model.motion import Positions
 from .container import write_weights
+from .kinds import TABLE_FRAMES
 from .names import animatediff_name
 from .provenance import contains_temporal
-from .recognise import open_as
+from .recognise import WHOLE_UNET, open_as
 
 MODULE = re.compile(r"((down|up)_blocks\.\d+|mid_block)\.motion_modules\.\d+\.temporal_transformer\.")
+NORM = ".temporal_transformer.norm.weight"
 ATTENTIONS = [f"transformer_blocks.0.attention_blocks.{index}" for index in (0, 1)]
 LAYERS_WITH_BIAS = [
     *("norm", "proj_in", "proj_out"),
@@ -28,6 +32,8 @@ MODULE_KEYS = [
     *(f"{attention}.pos_encoder.pe" for attention in ATTENTIONS),
 ]
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class MotionModule:
@@ -38,21 +44,37 @@ class MotionModule:
 
 
 def read_motion_module(path: Path) -> MotionModule:
-    """Read AnimateDiff's v2 or v3, diffusers' MotionAdapter, or our own."""
+    """Read AnimateDiff's v2 or v3 or one of their descendants, diffusers' MotionAdapter, or our own."""
     file = open_as(path, "motion_module")
+    keys = list(file.shapes)
+    if WHOLE_UNET in file.shapes:  # as AnimateDiff's trainer saves it
+        keys = [key for key in keys if ".motion_modules." in key]
+        log.warning("%s is a whole UNet. Only its motion modules are used; the rest is the checkpoint's.", path.name)
     tensors = {}
-    for key, tensor in file.read(file.shapes).items():
+    for key, tensor in file.read(keys).items():
         name = animatediff_name(key)
         if name.endswith(".pos_embed.pe"):  # diffusers keeps one table for both attentions
             for index in 0, 1:
                 tensors[name.replace("pos_embed", f"attention_blocks.{index}.pos_encoder")] = tensor
         else:
             tensors[name] = tensor
+    if not any(name.endswith(".pe") for name in tensors):
+        tensors |= position_tables(tensors)
     check_keys(path, tensors)
     objective = file.metadata.get("objective", "noise")
     if objective not in get_args(Objective):
         raise MagicTimeError(f"{path} was trained with an unknown objective, {objective}. Update MagicTime.")
     return MotionModule(tensors, cast(Objective, objective), contains_temporal(file), str(path))
+
+
+def position_tables(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tables are constants, so AnimateLCM and later versions of AnimateDiff do not save them."""
+    norms = {name.removesuffix("norm.weight"): tensor for name, tensor in tensors.items() if name.endswith(NORM)}
+    return {
+        f"{module}{attention}.pos_encoder.pe": Positions(norm.numel(), TABLE_FRAMES).pe
+        for module, norm in norms.items()
+        for attention in ATTENTIONS
+    }
 
 
 def check_keys(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -77,11 +99,10 @@ def require_no_temporal(motion: MotionModule, has_temporal: bool | None = None) 
     if motion.contains_temporal or has_temporal:
         raise MagicTimeError(
             f"{motion.source} already contains adapter T, which must not be applied twice. "
-            "Set temporal_adapter to none (--temporal-strength 0), or choose a motion module without it."
+            "Set --temporal-strength to 0, or choose a motion module without it."
         )
     if motion.contains_temporal is None and has_temporal is None:
         raise MagicTimeError(
             f"Nothing says whether {motion.source} already contains adapter T, as merged MagicTime modules do. "
-            "If it does not, set motion_has_temporal to no (--motion-lacks-temporal). "
-            "If it does, set temporal_adapter to none (--temporal-strength 0)."
+            "If it does not, set --motion-lacks-temporal. If it does, set --temporal-strength to 0."
         )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..model.card import Architecture
 
-Role = Literal["down", "up", "alpha", "bias"]
+Role = Literal["down", "mid", "up", "alpha", "bias", "weight", "modulation"]
 
 OWN_SUFFIXES: dict[Role, str] = {"down": ".lora_A.weight", "up": ".lora_B.weight", "alpha": ".alpha", "bias": ".diff_b"}
 PROCESSOR_KEY = re.compile(r"(.+)\.processor\.(to_q|to_k|to_v|to_out)_lora\.(down|up)\.weight")
@@ -13,6 +13,29 @@ SWIFT_KEY = re.compile(
     r"(?:base_model\.model\.)?(.+?)(?:\.loramodule_default)?\.lora_([AB])(?:\.default)?(?:\.weight)?"
 )
 
+# How the keys of ordinary LoRAs end: in kohya's and ComfyUI's spelling, in peft's, and in diffusers' older ones.
+LORA_SUFFIXES: dict[Role, str] = {
+    "down": r"(\.lora_down|\.lora_A(\.default)?|[._]lora\.down|\.lora_linear_layer\.down)(\.weight)?",
+    "mid": r"\.lora_mid\.weight",
+    "up": r"(\.lora_up|\.lora_B(\.default)?|[._]lora\.up|\.lora_linear_layer\.up)(\.weight)?",
+    "alpha": r"\.alpha",
+    "weight": r"\.diff",
+    "bias": r"\.diff_b",
+    "modulation": r"\.diff_m",
+}
+DIFFERENCES: tuple[Role, ...] = ("weight", "bias", "modulation")  # whole changes to the parameter of that name
+DENOISER_PREFIX = re.compile(r"^((base_model|model|diffusion_model|unet|transformer|motion_module|pipe|dit)\.)+")
+KOHYA_PREFIX = re.compile(r"^(lora_(unet|transformer)_+|lycoris_|lora_te_)")
+# kohya writes a layer's name with underscores for its dots. These are the underscores that were there before.
+COMPOUNDS = re.compile(
+    r"(down|up|input|output|transformer|attention)_blocks|(mid|middle)_block|(in|out|emb)_layers|skip_connection"
+    r"|motion_modules|temporal_transformer|time_emb_proj|conv_(in|out|shortcut)|proj_(in|out)|to_(q|k|v|out)"
+    r"|(text|time|patch)_(embedding|embedder|embed)|linear_\d|time_proj(ection)?|(condition|image)_embedder|img_emb"
+    r"|text_(model|proj)|(self|cross)_attn|(add_)?(q|k|v|out)_proj|(norm_)?[kv]_img|norm_(q|k|out)"
+)
+
+TEXT_ENCODERS = "text_encoders."
+SINGLE_FILE_ROOTS = ("input_blocks.", "middle_block.", "output_blocks.", "time_embed.", "out.")
 UNET_ROOTS = ("down_blocks.", "mid_block.", "up_blocks.", "conv_in", "conv_out", "time_embedding.")
 TEXT_ROOTS = ("text_model.encoder.layers.", "encoder.layers.")
 
@@ -35,6 +58,45 @@ MOTION_ADAPTER_LAYERS = {
     "norm2": "norms.1",
     "norm3": "ff_norm",
 }
+# Pieces of diffusers' names, and ComfyUI's for them. Applied in this order.
+TRANSFORMER_RENAMES = {
+    "wan": {
+        "attn1.": "self_attn.",
+        "attn2.": "cross_attn.",
+        ".to_out.0": ".o",
+        ".to_": ".",
+        "add_k_proj": "k_img",
+        "add_v_proj": "v_img",
+        "norm_added_k": "norm_k_img",
+        "ffn.net.0.proj": "ffn.0",
+        "ffn.net.2": "ffn.2",
+        "condition_embedder.": "",
+        "time_embedder.linear_1": "time_embedding.0",
+        "time_embedder.linear_2": "time_embedding.2",
+        "text_embedder.linear_1": "text_embedding.0",
+        "text_embedder.linear_2": "text_embedding.2",
+        "image_embedder.norm1": "img_emb.proj.0",
+        "image_embedder.ff.net.0.proj": "img_emb.proj.1",
+        "image_embedder.ff.net.2": "img_emb.proj.3",
+        "image_embedder.norm2": "img_emb.proj.4",
+        "image_embedder.pos_embed": "img_emb.emb_pos",
+        "image_embedder": "img_emb",
+        ".norm2": ".norm3",
+        "time_proj": "time_projection.1",
+        "proj_out": "head.head",
+        ".scale_shift_table": ".modulation",
+        "scale_shift_table": "head.modulation",
+    },
+    "cogvideox": {
+        "transformer_blocks.": "blocks.",
+        "attn1.to_out.0": "attn_out",
+        "attn1.": "",
+        ".to_": ".",
+        "ff.net.0.proj": "ff_proj",
+        "ff.net.2": "ff_out",
+        "time_embedding.": "time_embedding_",
+    },
+}
 
 
 def split_own_key(key: str) -> tuple[str, Role] | None:
@@ -48,6 +110,39 @@ def split_release_key(key: str) -> tuple[str, Role] | None:
     if match := SWIFT_KEY.fullmatch(key):
         return match[1], "down" if match[2] == "A" else "up"
     return None
+
+
+def split_lora_key(key: str) -> tuple[str, Role] | None:
+    matches = ((re.search(f"(?:{ending})$", key), role) for role, ending in LORA_SUFFIXES.items())
+    return next(((key[: match.start()], role) for match, role in matches if match), None)
+
+
+def plain_module(module: str) -> str:
+    """A LoRA's module with dots between its parts, and without what trainers put in front of the denoiser's."""
+    if prefix := KOHYA_PREFIX.match(module):
+        joined = COMPOUNDS.sub(lambda word: word[0].replace("_", " "), module[prefix.end() :])
+        module = joined.replace("_", ".").replace(" ", "_")
+    module = DENOISER_PREFIX.sub("", module.removeprefix("text_encoder."))
+    return re.sub(r"\.to_out$", ".to_out.0", module.replace(".processor.", "."))
+
+
+def lora_layer_name(module: str, backbone: str, architecture: Architecture) -> str | None:
+    """Our name for a module of an ordinary LoRA, in any trainer's spelling."""
+    module = plain_module(module)
+    if module.startswith(TEXT_ENCODERS):
+        return module
+    if backbone != "sd15":
+        return comfy_name(backbone, module)
+    return f"diffusion_model.{module}" if module.startswith(SINGLE_FILE_ROOTS) else layer_name(module, architecture)
+
+
+def comfy_name(backbone: str, name: str) -> str:
+    """Our name for a layer or parameter of a video transformer, from diffusers'. Our own pass through."""
+    for theirs, ours in TRANSFORMER_RENAMES.get(backbone, {}).items():
+        if not (ours.startswith(theirs) and ours in name):  # time_proj is also the start of time_projection
+            name = name.replace(theirs, ours)
+    # In diffusers, the one parameter of Wan's root module is the head's.
+    return f"diffusion_model.{name or 'head'}"
 
 
 def layer_name(module: str, architecture: Architecture) -> str | None:

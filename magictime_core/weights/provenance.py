@@ -28,6 +28,21 @@ KNOWN_TO_CONTAIN_TEMPORAL = {
         for suffix in (".ckpt", ".safetensors", ".fp16.safetensors")
     },
 }
+DISTILLED_MODULES = re.compile(r"animatediff lightning|animate ?lcm|sd15 t2v beta")  # made without adapter T
+TITLE_ENTRIES = ("modelspec.title", "ss_output_name")
+# File names that say nothing, so that their folder has to.
+GENERIC_NAME = re.compile(r"pytorch_lora_weights|diffusion_pytorch_model.*|adapter_model|(high|low)_noise_model")
+MAX_TITLE = 200
+
+
+def title_of(file: WeightFile) -> str:
+    """What a file calls itself, by its name and in its metadata: lower-case words, with | between the names."""
+    path = file.path.absolute()
+    names = [Path(published_name(path)).stem, *(file.header.get(entry, "") for entry in TITLE_ENTRIES)]
+    if GENERIC_NAME.fullmatch(names[0]):
+        # The hub's cache has models--OWNER--NAME/snapshots/COMMIT/.
+        names += [path.parent.name, *(part for part in path.parts if part.startswith("models--"))]
+    return " | ".join(" ".join(re.findall("[a-z0-9]+", name[:MAX_TITLE].lower())) for name in names if name)
 
 
 def published_name(path: Path) -> str:
@@ -38,6 +53,9 @@ def published_name(path: Path) -> str:
 def contains_temporal(file: WeightFile) -> bool | None:
     if file.metadata:
         return {"true": True, "false": False}.get(file.metadata.get("contains_temporal", ""))
+    title = title_of(file)
+    if DISTILLED_MODULES.search(title) and not re.search("magic|merge", title):
+        return False
     return KNOWN_TO_CONTAIN_TEMPORAL.get(published_name(file.path))
 
 
@@ -61,7 +79,11 @@ def stated_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float] | No
 
 
 def configured_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float]:
-    config = read_json(path, MAX_CONFIG_BYTES)
+    return scales_from(path, read_json(path, MAX_CONFIG_BYTES), ranks)
+
+
+def scales_from(path: Path, config: Any, ranks: Mapping[str, int]) -> dict[str, float]:
+    """Each module's scale, by the peft configuration that `path` holds."""
     scales = {}
     try:
         rank_of = setting(path, config, "r", "rank_pattern")

@@ -1,37 +1,48 @@
 """What a weight file is, judged by its keys, shapes and metadata, and where it belongs."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 from ..errors import MagicTimeError
 from .container import WeightFile, open_weights
-from .kinds import ADAPTER_KINDS, AdapterKind, FileKind
-from .names import TEXT_ROOTS, UNET_ROOTS, split_release_key
+from .kinds import ADAPTER_KINDS, WEIGHT_SUFFIXES, AdapterKind, FileKind
+from .names import SINGLE_FILE_ROOTS, TEXT_ROOTS, UNET_ROOTS, plain_module, split_lora_key, split_release_key
 
 NOUNS: dict[FileKind, str] = {
     "checkpoint": "an SD1.5 checkpoint",
     "motion_module": "a motion module",
+    "vae": "an SD1.5 VAE",
     "spatial": "a spatial adapter",
     "temporal": "a temporal adapter",
     "text": "a text adapter",
     "lora": "an ordinary LoRA",
     "training_state": "a trainer's saved state",
 }
-PLACES: dict[FileKind, str] = {
-    "checkpoint": "It belongs in ComfyUI's Load Checkpoint node, or after --checkpoint.",
-    "motion_module": "It belongs in the MagicAdapter Loader's motion_module input, or after --motion-module.",
-    **{
-        kind: f"It belongs in the MagicAdapter Loader's {kind}_adapter input, or in the folder given to --adapters."
-        for kind in ADAPTER_KINDS
-    },
-    "lora": "It belongs in ComfyUI's Load LoRA node.",
-    "training_state": "It only resumes training; use the *_adapter.safetensors files in the trainer's output folder.",
-    "unsupported": "MagicTime takes SD1.5 checkpoints, AnimateDiff v2 and v3 motion modules, and its three adapters.",
+# Where each kind goes, in ComfyUI and in a command.
+SLOTS: dict[FileKind, tuple[str, str]] = {
+    "checkpoint": ("ComfyUI's Load Checkpoint node", "--checkpoint"),
+    "motion_module": ("the MagicAdapter Loader's motion_module input", "--motion-module"),
+    "vae": ("ComfyUI's Load VAE node", "--vae"),
+    **{kind: (f"the MagicAdapter Loader's {kind}_adapter input", "--adapters") for kind in ADAPTER_KINDS},
+    "lora": ("ComfyUI's Load LoRA node", "--lora"),
 }
+WITHOUT_SLOT: dict[FileKind, str] = {
+    "training_state": "It only resumes training; use the *_adapter.safetensors files in the trainer's output folder.",
+    "unsupported": (
+        "MagicTime takes SD1.5 checkpoints and VAEs, AnimateDiff v2 and v3 motion modules, "
+        "its three adapters, and plain LoRAs."
+    ),
+}
+FAMILIES = {"sd15": "SD1.5", "wan": "Wan", "cogvideox": "CogVideoX"}
+# What marks the keys of LoRA's relatives, whose arithmetic is another.
+LORA_VARIANTS = {"hada_": "LoHa", "lokr_": "LoKr", "dora_scale": "DoRA", "lora_magnitude_vector": "DoRA", "oft_": "OFT"}
 SWIFT_FILES = [f"{folder}adapter_model.{suffix}" for folder in ("default/", "") for suffix in ("safetensors", "bin")]
 TRAINING_ENTRIES = {"optimizer", "optimiser", "optimizer_states", "optimizer_state_dict", "param_groups"}
-UNET = "model.diffusion_model."
+UNET, VAE = "model.diffusion_model.", "first_stage_model."
+WHOLE_UNET = "time_embedding.linear_1.weight"  # a key of diffusers' UNet that no motion module has
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,14 @@ class Identity:
 
     @property
     def place(self) -> str:
-        return PLACES[self.kind]
+        """For someone who may use either interface."""
+        return WITHOUT_SLOT.get(self.kind) or "It belongs in {}, or after {}.".format(*SLOTS[self.kind])
+
+    @property
+    def advice(self) -> str:
+        """For an error, in which a node replaces the flag with its input."""
+        role = f", as the {self.kind} adapter" if self.kind in ADAPTER_KINDS else ""
+        return WITHOUT_SLOT.get(self.kind) or f"It belongs in {SLOTS[self.kind][1]}{role}."
 
 
 def known(kind: FileKind, detail: str = "") -> Identity:
@@ -62,8 +80,35 @@ def open_as(path: Path, kind: FileKind) -> WeightFile:
     file = open_weights(weights_in(path))
     identity = identify(file)
     if identity.kind != kind:
-        raise MagicTimeError(f"{path} is {identity.description}, not {NOUNS[kind]}. {identity.place}")
+        raise MagicTimeError(f"{path} is {identity.description}, not {NOUNS[kind]}. {identity.advice}")
     return file
+
+
+def find_adapters(folder: Path) -> dict[AdapterKind, Path]:
+    """The adapters directly in a folder, by content; there may be none. Other kinds of file are passed over."""
+    if not folder.is_dir():
+        raise MagicTimeError(f"{folder} is not a folder of adapters.")
+    found: dict[AdapterKind, Path] = {}
+    for path in candidates(folder):
+        try:
+            kind = identify(open_weights(path)).kind
+        except MagicTimeError:
+            # An unreadable file may be a trainer's pickled state, but a damaged adapter must not go unnoticed.
+            if path.suffix.lower() == ".safetensors" or "adapter" in path.name.lower():
+                raise
+            continue
+        if kind in ADAPTER_KINDS:
+            if kind in found:
+                raise MagicTimeError(f"{found[kind]} and {path} are each {NOUNS[kind]}. Keep one in {folder}.")
+            found[kind] = path
+    return found
+
+
+def candidates(folder: Path) -> list[Path]:
+    """Weight files in a folder, and those that the release wraps in a folder of their own."""
+    entries = [weights_in(entry) for entry in folder.iterdir() if not entry.name.startswith(".")]
+    entries += folder.glob("magic_adapter_s/magic_adapter_s.ckpt")
+    return sorted(path for path in entries if path.is_file() and path.suffix.lower() in WEIGHT_SUFFIXES)
 
 
 def identify(file: WeightFile) -> Identity:
@@ -72,16 +117,18 @@ def identify(file: WeightFile) -> Identity:
         return known(cast(FileKind, kind), f"this project's format, for {file.metadata.get('backbone', 'sd15')}")
     if TRAINING_ENTRIES.intersection(file.other_entries) or any("exp_avg" in key for key in keys):
         return known("training_state")
-    if any(key.startswith(UNET) and "lora" not in key for key in keys):
+    if variant := next((name for mark, name in LORA_VARIANTS.items() if any(mark in key for key in keys)), None):
+        return unsupported(f"a file in the {variant} format, which only ComfyUI's own LoRA loader applies")
+    if any(key.startswith(UNET) and not split_lora_key(key) for key in keys):
         return identify_checkpoint(keys)
-    if any(mark in key for key in keys for mark in ("lora", "lokr_", "hada_")):
+    if any("lora" in key or key.endswith((".diff", ".diff_b", ".diff_m")) for key in keys):
         return identify_lora(keys)
     if any("controlnet_" in key or "zero_convs." in key for key in keys):
         return unsupported("a ControlNet")
     if any(".motion_modules." in key for key in keys):
         return identify_motion_module(keys)
-    if "decoder.conv_in.weight" in keys:
-        return unsupported("a VAE on its own")
+    if first_layer := keys.get("decoder.conv_in.weight") or keys.get(f"{VAE}decoder.conv_in.weight"):
+        return known("vae") if first_layer[1:] == (4, 3, 3) else unsupported("the VAE of another family, such as FLUX")
     if "conv_in.weight" in keys:
         return unsupported("a UNet on its own, in diffusers' layout")
     return unsupported(f"a file of unknown weights, such as {min(keys)[:100]}" if keys else "a file without weights")
@@ -107,13 +154,28 @@ def identify_lora(shapes: dict[str, tuple[int, ...]]) -> Identity:
     modules = [parts[0] for key in shapes if (parts := split_release_key(key))]
     in_unet = any(module.startswith(UNET_ROOTS) for module in modules)
     in_text = any(module.startswith(TEXT_ROOTS) for module in modules)
+    moves = any(".motion_modules." in key for key in shapes)
+    by_animatediff = any(".processor." in key for key in shapes)
+    if moves and (by_animatediff or not in_unet):  # adapter T comes in ms-swift's layout
+        return known("lora", "for a motion module, such as a camera move")
     if in_unet == in_text:
-        if any(key.startswith("transformer.") for key in shapes):
-            return unsupported("a LoRA for a transformer, under diffusers' names")
-        return known("lora")
-    moves = any(".motion_modules." in module for module in modules)
+        if any(re.search(r"lora_te2_|text_encoder_2\.|attentions.\d.transformer_blocks.1", key) for key in shapes):
+            return unsupported("a LoRA for SDXL or a later family")
+        family = lora_family(shapes)
+        return known("lora", f"for {FAMILIES[family]}" if family else "")
     kind: AdapterKind = "text" if in_text else "temporal" if moves else "spatial"
-    return known(kind, "AnimateDiff's layout" if any(".processor." in key for key in shapes) else "ms-swift's layout")
+    return known(kind, "AnimateDiff's layout" if by_animatediff else "ms-swift's layout")
+
+
+def lora_family(keys: Iterable[str]) -> str | None:
+    """The backbone that a LoRA's layers belong to, where their names show it."""
+    modules = {plain_module(parts[0]) for key in keys if (parts := split_lora_key(key))}
+    marks = {
+        "sd15": "|".join(map(re.escape, (*UNET_ROOTS[:3], *SINGLE_FILE_ROOTS[:3], *TEXT_ROOTS))),
+        "wan": r"blocks\.\d+\.(self_attn|cross_attn|attn[12]|ffn)\.",
+        "cogvideox": r"transformer_blocks\.\d+\.attn1\.|blocks\.\d+\.(q|k|v|attn_out)$",
+    }
+    return next((family for family, mark in marks.items() if any(re.match(mark, each) for each in modules)), None)
 
 
 def identify_motion_module(shapes: dict[str, tuple[int, ...]]) -> Identity:
@@ -123,9 +185,10 @@ def identify_motion_module(shapes: dict[str, tuple[int, ...]]) -> Identity:
     positions = {shape[1:2] for key, shape in shapes.items() if key.endswith(".pe")}
     if has("down_blocks.2.") and not has("down_blocks.3."):
         return unsupported("an SDXL motion module")
-    if not positions:
-        return unsupported("an AnimateLCM motion module, or another without frame positions")
-    if (24,) in positions and not has("mid_block."):
+    if shapes.get("conv_in.weight", (0, 4))[1:2] != (4,):
+        return unsupported("a motion module for another UNet, such as PIA's")
+    if (24,) in positions and not has("mid_block.motion_modules."):
         return unsupported("an AnimateDiff v1 motion module, which normalises across frames")
     layout = "AnimateDiff" if any(".temporal_transformer." in key for key in shapes) else "diffusers' MotionAdapter,"
-    return known("motion_module", f"{layout} {'v2' if has('mid_block.') else 'v3'}")
+    where = ", inside a whole UNet" if WHOLE_UNET in shapes else ""
+    return known("motion_module", f"{layout} {'v2' if has('mid_block.motion_modules.') else 'v3'}{where}")

@@ -1,17 +1,19 @@
 """What `magictime inspect` reports. A safetensors file is summarised from its header alone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from .checkpoint import PREFIXES
 from .container import WeightFile, open_weights
-from .kinds import ADAPTER_KINDS
+from .few_step import expert_of, few_step_sampling
+from .kinds import ADAPTER_KINDS, TABLE_FRAMES
 from .models import read_card
-from .names import split_own_key, split_release_key
+from .names import Role, split_lora_key, split_own_key, split_release_key
 from .provenance import contains_temporal, stated_scales, trained_on
-from .recognise import identify, weights_in
+from .recognise import identify, lora_family, weights_in
 
 
 def summarise(path: Path, check: bool = False) -> dict[str, Any]:
@@ -37,8 +39,10 @@ def summarise(path: Path, check: bool = False) -> dict[str, Any]:
     }
     if identity.kind in ADAPTER_KINDS:
         summary |= adapter_facts(file)
+    elif identity.kind == "lora":
+        summary |= lora_facts(file) | sampling_facts(file)
     elif identity.kind == "motion_module":
-        summary |= motion_facts(file)
+        summary |= motion_facts(file) | sampling_facts(file)
     elif identity.kind == "checkpoint":
         summary["parts"] = [part for part in PREFIXES if any(key.startswith(PREFIXES[part]) for key in file.shapes)]
     return summary
@@ -48,10 +52,24 @@ def describe_each(files: list[Path], check: bool) -> dict[str, str]:
     return {file.name: summarise(file, check)["description"] for file in files}
 
 
-def adapter_facts(file: WeightFile) -> dict[str, Any]:
-    split = split_own_key if file.metadata else split_release_key
+def ranks_of(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, int]:
     places = [(split(key), shape) for key, shape in file.shapes.items()]
-    ranks = {place[0]: shape[0] for place, shape in places if place and place[1] == "down" and shape}
+    return {place[0]: shape[0] for place, shape in places if place and place[1] == "down" and shape}
+
+
+def lora_facts(file: WeightFile) -> dict[str, Any]:
+    ranks, backbone = ranks_of(file, split_lora_key), lora_family(file.shapes)
+    facts = {"layers": len(ranks), "ranks": sorted(set(ranks.values()))}
+    return facts | ({"expert": expert_of(file.path) or "both"} if backbone == "wan" else {})
+
+
+def sampling_facts(file: WeightFile) -> dict[str, Any]:
+    recipe = few_step_sampling([file.path])
+    return {"sampling": {key: value for key, value in asdict(recipe).items() if value is not None}} if recipe else {}
+
+
+def adapter_facts(file: WeightFile) -> dict[str, Any]:
+    ranks = ranks_of(file, split_own_key if file.metadata else split_release_key)
     facts = {"layers": len(ranks), "ranks": sorted(set(ranks.values()))}
     if file.metadata:
         return {**facts, **trained_on(file), "scale": number_or_text(file.metadata.get("scale", "per layer"))}
@@ -69,7 +87,7 @@ def number_or_text(text: str) -> float | str:
 def motion_facts(file: WeightFile) -> dict[str, Any]:
     lengths = [shape[1] for key, shape in file.shapes.items() if key.endswith(".pe") and len(shape) == 3]
     return {
-        "max_frames": min(lengths, default=None),
+        "max_frames": min(lengths, default=TABLE_FRAMES),
         "objective": file.metadata.get("objective", "noise"),
         "contains_temporal": contains_temporal(file),
     }

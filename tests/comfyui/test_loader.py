@@ -167,7 +167,7 @@ def test_adapter_t_needs_a_motion_module(mini):
 def test_a_wrong_or_truncated_file_is_named(mini, files, folder):
     shutil.copy(files.adapters["spatial"], folder / "s.safetensors")
     (folder / "cut.safetensors").write_bytes(files.motion_module.read_bytes()[:-100])
-    with pytest.raises(MagicTimeError, match=r"s\.safetensors is a spatial adapter.*spatial_adapter input"):
+    with pytest.raises(MagicTimeError, match=r"s\.safetensors is a spatial adapter.*Loader, as the spatial adapter"):
         mini.adapted(temporal_adapter="s.safetensors")
     with pytest.raises(MagicTimeError, match=r"cut\.safetensors is truncated"):
         mini.adapted(motion_module="cut.safetensors")

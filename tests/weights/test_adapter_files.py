@@ -12,11 +12,14 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.model.card import Architecture
 from magictime_core.model.layers import weighted_layers
 from magictime_core.model.unet import UNet
+from magictime_core.ownership import is_sealed
 from magictime_core.weights.adapter import Adapter, LoRA
-from magictime_core.weights.adapter_files import find_adapters, read_adapter, read_base, write_adapter
+from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.bases import base_of
 from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.names import layer_name
 from magictime_core.weights.provenance import configured_scales
+from magictime_core.weights.recognise import find_adapters
 from tests.weights.samples import MOTION_LAYER, SMALL, TEXT_LAYER, save, spatial_tensors, swift_folder, swift_tensors
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/formats"
@@ -49,7 +52,7 @@ def test_a_known_name_settles_the_scale(tmp_path, name, scale):
 @pytest.mark.parametrize("name", ["mine.ckpt", "magic_adapter_s.safetensors"])
 def test_any_other_name_needs_the_users_answer(tmp_path, name):
     path = save(tmp_path / name, spatial_tensors())
-    with pytest.raises(MagicTimeError, match="Set spatial_scale"):
+    with pytest.raises(MagicTimeError, match="Set --spatial-scale"):
         read_adapter(path, "spatial")
     with pytest.raises(MagicTimeError, match="positive"):
         read_adapter(path, "spatial", scale=float("nan"))
@@ -62,9 +65,19 @@ def test_an_answer_may_repeat_a_known_scale_but_not_contradict_it(tmp_path):
         read_adapter(tmp_path, "temporal", scale=1)
 
 
+def test_the_real_text_adapters_layout_changes_attention_alone(tmp_path):
+    """Its configuration gives `.*self_attn.*`, rank 32 and alpha 1."""
+    parts = "q_proj", "k_proj", "v_proj", "out_proj"
+    modules = [f"text_model.encoder.layers.{layer}.self_attn.{part}" for layer in range(12) for part in parts]
+    tensors = {key: tensor for module in modules for key, tensor in swift_tensors(module, 32).items()}
+    adapter = read_adapter(swift_folder(tmp_path, tensors, r=32, lora_alpha=1, target_modules=".*self_attn.*"), "text")
+    assert len(tensors) == 96 and scales(adapter) == [1 / 32] * 48
+    assert list(adapter.layers) == [f"text_encoders.clip_l.transformer.{module}" for module in modules]
+
+
 def test_a_lone_bin_does_not_borrow_a_neighbours_configuration(tmp_path):
     lone = save(swift_folder(tmp_path) / "default/other.bin", swift_tensors())
-    with pytest.raises(MagicTimeError, match="Set temporal_scale"):
+    with pytest.raises(MagicTimeError, match="Set --temporal-scale"):
         read_adapter(lone, "temporal")
 
 
@@ -137,7 +150,8 @@ def test_a_block_that_the_model_lacks_is_not_mapped_onto_another(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({f"{MOTION_LAYER}.lora_magnitude_vector": torch.ones(32)}, "matches no part"),
+        ({f"{MOTION_LAYER}.lora_magnitude_vector": torch.ones(32)}, "DoRA"),
+        ({f"{MOTION_LAYER}.lora_gate": torch.ones(32)}, "matches no part"),
         ({f"{MOTION_LAYER}.lora_A.weight": torch.ones(4, 32)}, "matches no part"),
         ({"conv_in.lora_A.default.weight": torch.ones(4, 32)}, "lacks one of its two factors"),
         ({f"{MOTION_LAYER}.lora_B.default.weight": torch.ones(32, 5)}, "do not fit each other"),
@@ -175,7 +189,7 @@ def test_our_own_format_reads_back(tmp_path, stored):
     write_adapter(path, adapter)
     read = read_adapter(FIXTURES / "adapter-1.safetensors" if stored else path, "spatial")
     assert (read.backbone, read.tags, read.base) == (adapter.backbone, adapter.tags, adapter.base)
-    assert read.layers.keys() == adapter.layers.keys()
+    assert read.layers.keys() == adapter.layers.keys() and is_sealed(path)
     for name, change in adapter.layers.items():
         torch.testing.assert_close(vars(read.layers[name]), vars(change))
 
@@ -242,7 +256,7 @@ def test_layer_patterns_are_names_and_never_run(tmp_path):
 def test_the_base_under_adapters_is_read_or_its_damage_named(tmp_path, damaged):
     path = tmp_path / "mine.safetensors"
     write_adapter(path, replace(own_adapter(), base={"model": "mini"}))
-    assert read_base([path]) == {"model": "mini"} and read_base([]) == {}
+    assert base_of(path) == {"model": "mini"} and base_of(save(tmp_path / "theirs.ckpt", spatial_tensors())) == {}
     write_weights(tmp_path / "bad.safetensors", load_file(path), open_weights(path).metadata | {"base": damaged})
     with pytest.raises(MagicTimeError, match=r"bad\.safetensors is damaged"):
-        read_base([tmp_path / "bad.safetensors"])
+        base_of(tmp_path / "bad.safetensors")

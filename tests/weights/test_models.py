@@ -1,8 +1,11 @@
 import json
+import re
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -37,6 +40,18 @@ def test_a_lightning_checkpoint_opens_without_lightning(tmp_path, monkeypatch):
             patch.setitem(sys.modules, name, SimpleNamespace(ModelCheckpoint=callback, __spec__=None))
         save(tmp_path / "a.ckpt", {"state_dict": checkpoint_tensors(), "callbacks": {callback: {}}})
     assert list(read_checkpoint(tmp_path / "a.ckpt", "vae")) == ["decoder.conv_in.weight"]
+
+
+@pytest.mark.parametrize("core", [b"numpy._core", b"numpy.core"], ids=["numpy 2", "numpy 1"])
+def test_numpy_values_beside_the_weights_are_passed_over(tmp_path, core):
+    logged = {"best": np.float64(0.1), "step": np.int64(7), "losses": np.ones(3, np.float32), "odd": np.array([{}])}
+    with (
+        zipfile.ZipFile(save(tmp_path / "new.ckpt", {"state_dict": checkpoint_tensors(), **logged})) as source,
+        zipfile.ZipFile(tmp_path / "a.ckpt", "w") as archive,
+    ):
+        for name in source.namelist():
+            archive.writestr(name, re.sub(rb"numpy\._?core", core, source.read(name)))
+    assert read_checkpoint(tmp_path / "a.ckpt", "vae")["decoder.conv_in.weight"].eq(1).all()
 
 
 def test_old_text_encoder_names_and_a_factored_token_table(tmp_path):
@@ -110,7 +125,7 @@ def test_a_folder_is_a_model(tmp_path):
     assert list(files.adapters) == ["temporal"]
     with pytest.raises(MagicTimeError, match="no other model"):
         locate(str(tmp_path), "ToonYou")
-    with pytest.raises(MagicTimeError, match="after --checkpoint"):
+    with pytest.raises(MagicTimeError, match="belongs in --checkpoint"):
         locate(str(checkpoint))
     with pytest.raises(MagicTimeError, match="no model called"):
         locate(str(tmp_path / "missing"))

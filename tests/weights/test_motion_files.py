@@ -6,6 +6,7 @@ import torch
 from magictime_core.errors import MagicTimeError
 from magictime_core.model.motion import MotionNetwork
 from magictime_core.weights.motion_files import read_motion_module, require_no_temporal, write_motion_module
+from magictime_core.weights.summary import summarise
 from tests.weights.samples import FOUR_LEVELS, MOTION_LAYER, SMALL, motion_tensors, save
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/formats"
@@ -34,6 +35,25 @@ def test_diffusers_motion_adapter_reads_under_animatediffs_names(tmp_path):
     torch.testing.assert_close(convert_animatediff_checkpoint_to_diffusers(tensors), dict(theirs.named_parameters()))
 
 
+@pytest.mark.parametrize("middle", [False, True], ids=["AnimateDiff today", "AnimateLCM"])
+def test_position_tables_that_a_file_leaves_out_are_computed(tmp_path, middle):
+    tensors = motion_tensors(middle=middle)
+    path = save(tmp_path / "a.ckpt", {key: tensor for key, tensor in tensors.items() if not key.endswith(".pe")})
+    torch.testing.assert_close(read_motion_module(path).tensors, dict(tensors))
+    assert summarise(path)["max_frames"] == 32
+
+
+def test_motion_modules_are_taken_out_of_a_whole_unet_with_a_word(tmp_path, caplog):
+    spatial = {"conv_in.weight": torch.ones(32, 4, 3, 3), "time_embedding.linear_1.weight": torch.ones(128, 32)}
+    tensors = motion_tensors()
+    unet = tensors | spatial | {"mid_block.resnets.0.norm1.weight": torch.ones(32)}
+    path = save(tmp_path / "a.ckpt", {"epoch": 1, "state_dict": {f"module.{key}": each for key, each in unet.items()}})
+    torch.testing.assert_close(read_motion_module(path).tensors, dict(tensors))
+    assert "Only its motion modules" in caplog.text and "v3, inside a whole UNet" in summarise(path)["description"]
+    with pytest.raises(MagicTimeError, match="PIA"):
+        read_motion_module(save(tmp_path / "b.ckpt", unet | {"conv_in.weight": torch.ones(32, 9, 3, 3)}))
+
+
 def test_our_own_format_reads_back(tmp_path):
     tensors = motion_tensors(SMALL)
     write_motion_module(tmp_path / "a.safetensors", tensors, "velocity")
@@ -48,7 +68,7 @@ def test_our_own_format_reads_back(tmp_path):
     [
         (24, "nothing", "AnimateDiff v1"),
         (32, "_blocks.3", "SDXL"),
-        (32, "pos_encoder", "AnimateLCM"),
+        (32, "attention_blocks.1.pos_encoder", r"lacks .*pos_encoder"),
         (32, f"{MOTION_LAYER}.bias", r"lacks .*proj_in\.bias"),
     ],
 )
@@ -72,7 +92,10 @@ def test_an_unmatched_key_is_an_error(tmp_path):
         ("motion_module.ckpt", True, "applied twice"),
         ("v3_sd15_mm_magictime_fp16.safetensors", None, "applied twice"),
         ("v3_sd15_mm_magictime_fp16.safetensors", False, "applied twice"),
-        ("renamed.safetensors", None, "motion_has_temporal"),
+        ("renamed.safetensors", None, "--motion-lacks-temporal"),
+        ("AnimateLCM_sd15_t2v.ckpt", None, None),
+        ("animatediff_lightning_4step_comfyui.safetensors", None, None),
+        ("AnimateLCM_with_magictime.safetensors", None, "Nothing says"),
         ("renamed.safetensors", False, None),
         ("renamed.safetensors", True, "applied twice"),
     ],

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -27,13 +28,14 @@ ADAPTER = ROOT / "tests/fixtures/formats/adapter-1.safetensors"
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (samples.spatial_tensors(), "is a spatial adapter .* spatial_adapter input"),
-        (samples.swift_tensors(samples.TEXT_LAYER), "is a text adapter .* text_adapter input"),
-        (samples.motion_tensors(), r"is a motion module \(AnimateDiff v3\).* motion_module input"),
-        (samples.checkpoint_tensors(), "is an SD1.5 checkpoint.* Load Checkpoint"),
-        (factors("lora_unet_a.lora_down.weight", "lora_unet_a.lora_up.weight"), "ordinary LoRA.* Load LoRA"),
+        (samples.spatial_tensors(), "is a spatial adapter .* --adapters, as the spatial adapter"),
+        (samples.swift_tensors(samples.TEXT_LAYER), "is a text adapter .* --adapters, as the text adapter"),
+        (samples.motion_tensors(), r"is a motion module \(AnimateDiff v3\).* --motion-module"),
+        (samples.checkpoint_tensors(), "is an SD1.5 checkpoint.* --checkpoint"),
+        (factors("lora_unet_a.lora_down.weight", "lora_unet_a.lora_up.weight"), "ordinary LoRA.* --lora"),
         (samples.swift_tensors("unet.conv_in"), "ordinary LoRA"),
-        (samples.swift_tensors("transformer.blocks.0.attn1.to_q"), "a LoRA for a transformer"),
+        (samples.swift_tensors("transformer.blocks.0.attn1.to_q"), r"ordinary LoRA \(for Wan\)"),
+        ({"decoder.conv_in.weight": torch.ones(8, 4, 3, 3)}, "SD1.5 VAE.* --vae"),
         ({"optimizer": {}, "step": 7}, "trainer's saved state"),
         ({"state": {}, "param_groups": []}, "trainer's saved state"),
         ({"controlnet_mid_block.weight": torch.ones(1)}, "ControlNet"),
@@ -163,7 +165,7 @@ def test_a_summary_says_what_is_known_and_what_is_not(tmp_path):
 
 
 def test_inspect_prints_text_or_json_and_checks_values_when_asked(magictime, tmp_path):
-    assert "is a spatial adapter" in magictime("inspect", ADAPTER).stdout
+    assert re.search("is a spatial adapter.*spatial_adapter.*--adapters", magictime("inspect", ADAPTER).stdout, re.S)
     summary = json.loads(magictime("inspect", ADAPTER, "--json").stdout)
     assert (summary["kind"], summary["backbone"], summary["ranks"]) == ("spatial", "wan", [3])
     assert "does not exist" in magictime("inspect", tmp_path / "missing", ok=False).stderr
@@ -173,7 +175,7 @@ def test_inspect_prints_text_or_json_and_checks_values_when_asked(magictime, tmp
 
 def test_summarising_safetensors_leaves_torch_unimported():
     script = (
-        "import sys, pathlib, magictime_core.weights.summary as s;"
+        "import sys, pathlib, magictime_core.weights.stack, magictime_core.weights.summary as s;"
         "s.summarise(pathlib.Path(sys.argv[1])); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, ADAPTER], cwd=ROOT).returncode == 0

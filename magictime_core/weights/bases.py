@@ -1,0 +1,131 @@
+"""The base that adapters were trained on. Adapters get shared, so they give it by name and hash, never by path."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from ..errors import MagicTimeError
+from .container import open_weights
+from .fingerprint import fingerprint
+from .kinds import HUB_NAME
+from .models import BUILT_IN_MODELS, folder_named
+from .provenance import trained_on
+from .recognise import weights_in
+from .release import model_folders
+from .sources import Source, adapters_in
+
+WITH_ADAPTERS = ("release", "mini")  # the built-in models that have adapters of their own
+
+
+@dataclass(frozen=True)
+class Base:
+    model: str
+    style: str | None = None
+    checkpoint: Path | None = None
+
+
+def public_name(source: str | Path) -> str:
+    """A built-in model or a hub repository as it is; of a file or folder, only the last part."""
+    name, path = str(source), Path(source).expanduser()
+    if name in BUILT_IN_MODELS or (HUB_NAME.fullmatch(name) and not path.exists()):
+        return name
+    return PureWindowsPath(path.resolve() if path.is_dir() else name).name  # it splits at either kind of slash
+
+
+def describe_base(
+    model: str, style: str | None = None, checkpoint: Path | None = None, start_from: str | None = None
+) -> dict[str, str]:
+    """The `base` of the adapters that a run trains. docs/weights.md explains each entry."""
+    folder, start_folder = folder_named(model), folder_named(start_from) if start_from else None
+    on_own = start_from == model or bool(folder and start_folder and folder.samefile(start_folder))
+    base = {
+        "model": public_name(model),
+        "model_hash": fingerprint(folder) if folder and model != "mini" else None,
+        "style": style,
+        "checkpoint": public_name(checkpoint) if checkpoint else None,
+        "checkpoint_hash": fingerprint(checkpoint) if checkpoint else None,
+        "adapters": "keep" if on_own else "none",
+        "contains": first_start(start_from) if start_from and not on_own else None,
+    }
+    return {key: value for key, value in base.items() if value}
+
+
+def first_start(start_from: str) -> str | None:
+    """The built-in model whose adapters a line of training began with, however many runs ago."""
+    if start_from in WITH_ADAPTERS:
+        return start_from
+    base = base_of(min(adapters_in(Path(start_from).expanduser()).values()))
+    start = base.get("model") if base.get("adapters") == "keep" else base.get("contains")
+    return start if start in WITH_ADAPTERS else None
+
+
+def base_of(adapter: Path) -> dict[str, str]:
+    """Only our own files state a base."""
+    file = open_weights(weights_in(adapter))
+    return trained_on(file)["base"] if file.metadata else {}
+
+
+def is_base(model: str, base: Mapping[str, str]) -> bool:
+    """Whether `model` is the one that `base` describes, perhaps moved or renamed."""
+    folder, named = folder_named(model), folder_named(base["model"])
+    expected = base.get("model_hash") or (named and fingerprint(named))
+    if not expected:
+        return public_name(model) == public_name(base["model"])
+    return folder is not None and fingerprint(folder) == expected
+
+
+def resolve_base(
+    sources: Sequence[Source], model: str | None = None, style: str | None = None, checkpoint: Path | None = None
+) -> Base:
+    """Fill in what the user left open from what their adapters were trained on. With neither, it is the release."""
+    if model:
+        return Base(model, style, checkpoint)
+    files = [file for source in sources for file in adapters_in(source.path).values()]
+    stated = {file: base for file in files if "model" in (base := base_of(file))}
+    folders = [file.parent.resolve() for file in stated]
+    near = [*folders, *(folder.parent for folder in folders)]
+    found = {located(file, base, near, style, checkpoint): file for file, base in stated.items()}
+    if len(found) > 1:
+        first, second, *_ = found.values()
+        raise MagicTimeError(f"{first} and {second} were trained on different models. Set --model to the one to use.")
+    return next(iter(found), Base("release", style, checkpoint))
+
+
+def located(
+    adapter: Path, base: Mapping[str, str], near: Sequence[Path], style: str | None, checkpoint: Path | None
+) -> Base:
+    def find(part: str, flags: str) -> Path:
+        name = base[part]
+        # Earlier releases stored an absolute path, and no hash.
+        if Path(name).is_absolute() and Path(name).exists():
+            return Path(name)
+        if path := find_named(name, base.get(f"{part}_hash", ""), near):
+            return path
+        raise MagicTimeError(
+            f"{adapter} was trained on the {part} {public_name(name)}. No copy with the same weights is beside the "
+            f"adapters, in the working folder or in MAGICTIME_MODELS. Put it there, or set {flags}."
+        )
+
+    model = base["model"]
+    if "model_hash" in base or PureWindowsPath(model).root:
+        model = str(find("model", "--model to its folder"))
+    if style or checkpoint:
+        # The release and plain SD1.5 differ in checkpoint alone, and only the release has styles.
+        return Base("release" if style and model == "sd15" else model, style, checkpoint)
+    own_checkpoint = find("checkpoint", "--checkpoint to the file") if base.get("checkpoint") else None
+    return Base(model, base.get("style") or None, own_checkpoint)
+
+
+def find_named(name: str, expected: str, near: Iterable[Path] = ()) -> Path | None:
+    """A file or folder of this name whose fingerprint is `expected`, or any of that name if `expected` is empty."""
+    for path in places(PureWindowsPath(name).name, near):
+        if path.exists() and (not expected or fingerprint(path) == expected):
+            return path.absolute()
+    return None
+
+
+def places(name: str, near: Iterable[Path]) -> Iterator[Path]:
+    for folder in *near, Path.cwd(), *model_folders():
+        yield from [folder / name, folder] if folder.name == name else [folder / name]
+    for folder in model_folders():  # people sort models into subfolders
+        yield from (subfolder / name for subfolder in sorted(folder.glob("*/")))
