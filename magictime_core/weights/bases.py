@@ -1,5 +1,6 @@
 """The base that adapters were trained on. Adapters get shared, so they give it by name and hash, never by path."""
 
+import glob
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -128,4 +129,4 @@ def places(name: str, near: Iterable[Path]) -> Iterator[Path]:
     for folder in *near, Path.cwd(), *model_folders():
         yield from [folder / name, folder] if folder.name == name else [folder / name]
     for folder in model_folders():  # people sort models into subfolders
-        yield from (subfolder / name for subfolder in sorted(folder.glob("*/")))
+        yield from sorted(folder.glob(f"*/{glob.escape(name)}"))

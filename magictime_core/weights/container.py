@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pickle
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -141,6 +142,21 @@ def open_safetensors(path: Path) -> WeightFile:
     return WeightFile(path, shapes, metadata)
 
 
+@contextmanager
+def only_stand_ins() -> Iterator[None]:
+    """torch has one list of allowed classes, to which ComfyUI and other packs add the real ones of the same names."""
+    from torch.serialization import add_safe_globals, clear_safe_globals, get_safe_globals
+
+    others = get_safe_globals()
+    clear_safe_globals()
+    add_safe_globals([*STAND_INS])
+    try:
+        yield
+    finally:
+        clear_safe_globals()
+        add_safe_globals(others)
+
+
 def open_pickle(path: Path) -> WeightFile:
     import torch
 
@@ -150,7 +166,7 @@ def open_pickle(path: Path) -> WeightFile:
         raise MagicTimeError(f"{path} could run code in torch {torch.__version__}. Update torch to 2.6 or later.")
     check_archive(path)
     try:
-        with torch.serialization.safe_globals([*STAND_INS]):
+        with only_stand_ins():
             content = torch.load(str(path), map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
         raise MagicTimeError(

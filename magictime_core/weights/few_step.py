@@ -30,7 +30,9 @@ RECIPES = {
     r"animatediff lightning": FewStep("AnimateDiff-Lightning", "euler", 4, 1.0, trailing=True),
     r"animate ?lcm|sd15 t2v beta|sd15 lora beta": FewStep("AnimateLCM", "lcm", 6, 2.0),
     r"\blcm\b|lcmlora": FewStep("LCM-LoRA", "lcm", 4, 1.0),
-    r"lightx2v|\bwan.*(lightning|\d ?steps?\b)": FewStep("Wan's step distillation", "euler", 4, 1.0, shift=5.0),
+    r"lightx2v|\bwan ?2 ?2 lightning|\bwan.*\b[1-8] ?steps?\b": FewStep(
+        "Wan's step distillation", "euler", 4, 1.0, shift=5.0
+    ),
 }
 STEPS = re.compile(r"\b([1-9]\d?) ?steps?\b")
 # "high" alone may be a style, as in "high contrast". It names an expert before "noise", or among the last words.

@@ -1,5 +1,6 @@
 """A short hash of weights, by which a record can name them without a path. It is the same on every machine."""
 
+import logging
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from .release import model_folders
 DIGITS = 16
 CACHED_FROM_BYTES = 32 << 20  # smaller files are hashed in a moment
 SHA256 = re.compile("[0-9a-f]{64}")
+
+log = logging.getLogger(__name__)
 
 
 def fingerprint(path: Path) -> str:
@@ -45,6 +48,7 @@ def cached_sha256(file: Path) -> str:
     with suppress(OSError, ValueError):
         if SHA256.fullmatch(known := entry.read_text(encoding="ascii")):
             return known
+    log.info("Hashing %s, which is needed only once", file.name)
     hashed = sha256(file)
     with suppress(OSError, MagicTimeError):  # a cache that cannot be written costs only time
         write_text(entry, hashed)

@@ -39,6 +39,8 @@ WITHOUT_SLOT: dict[FileKind, str] = {
 FAMILIES = {"sd15": "SD1.5", "wan": "Wan", "cogvideox": "CogVideoX"}
 # What marks the keys of LoRA's relatives, whose arithmetic is another.
 LORA_VARIANTS = {"hada_": "LoHa", "lokr_": "LoKr", "dora_scale": "DoRA", "lora_magnitude_vector": "DoRA", "oft_": "OFT"}
+# A second text encoder, or a second block in one of the UNet's attention layers.
+SDXL_LORA = re.compile(r"lora_te2_|text_encoder_2\.|[._]\d[._]transformer_blocks[._]1")
 SWIFT_FILES = [f"{folder}adapter_model.{suffix}" for folder in ("default/", "") for suffix in ("safetensors", "bin")]
 TRAINING_ENTRIES = {"optimizer", "optimiser", "optimizer_states", "optimizer_state_dict", "param_groups"}
 UNET, VAE = "model.diffusion_model.", "first_stage_model."
@@ -159,7 +161,7 @@ def identify_lora(shapes: dict[str, tuple[int, ...]]) -> Identity:
     if moves and (by_animatediff or not in_unet):  # adapter T comes in ms-swift's layout
         return known("lora", "for a motion module, such as a camera move")
     if in_unet == in_text:
-        if any(re.search(r"lora_te2_|text_encoder_2\.|attentions.\d.transformer_blocks.1", key) for key in shapes):
+        if any(SDXL_LORA.search(key) for key in shapes):
             return unsupported("a LoRA for SDXL or a later family")
         family = lora_family(shapes)
         return known("lora", f"for {FAMILIES[family]}" if family else "")
@@ -170,6 +172,8 @@ def identify_lora(shapes: dict[str, tuple[int, ...]]) -> Identity:
 def lora_family(keys: Iterable[str]) -> str | None:
     """The backbone that a LoRA's layers belong to, where their names show it."""
     modules = {plain_module(parts[0]) for key in keys if (parts := split_lora_key(key))}
+    if any(re.match(r"transformer_blocks\.\d+\.attn2\.", module) for module in modules):
+        return None  # Open-Sora-Plan, LTX and others, whose attn1 looks like CogVideoX's
     marks = {
         "sd15": "|".join(map(re.escape, (*UNET_ROOTS[:3], *SINGLE_FILE_ROOTS[:3], *TEXT_ROOTS))),
         "wan": r"blocks\.\d+\.(self_attn|cross_attn|attn[12]|ffn)\.",

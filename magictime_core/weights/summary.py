@@ -22,7 +22,9 @@ def summarise(path: Path, check: bool = False) -> dict[str, Any]:
     if (path / "model.json").is_file():
         what = {"kind": "model", "description": "a model's folder", "place": "It belongs after --model."}
         return {"path": str(path), **what, "card": asdict(read_card(path)), "files": describe_each(files, check)}
-    if files and weights_in(path) == path:
+    if (path / "config.json").is_file() and len(files) == 1:  # one of diffusers' networks
+        path = files[0]
+    elif files and weights_in(path) == path:
         what = {"kind": "folder", "description": "a folder of weights", "place": "Adapters go after --adapters."}
         return {"path": str(path), **what, "files": describe_each(files, check)}
     file = open_weights(weights_in(path))

@@ -51,7 +51,9 @@ def test_numpy_values_beside_the_weights_are_passed_over(tmp_path, core):
     ):
         for name in source.namelist():
             archive.writestr(name, re.sub(rb"numpy\._?core", core, source.read(name)))
-    assert read_checkpoint(tmp_path / "a.ckpt", "vae")["decoder.conv_in.weight"].eq(1).all()
+    with torch.serialization.safe_globals([np.ndarray]):  # as another node pack might
+        assert read_checkpoint(tmp_path / "a.ckpt", "vae")["decoder.conv_in.weight"].eq(1).all()
+        assert np.ndarray in torch.serialization.get_safe_globals()
 
 
 def test_old_text_encoder_names_and_a_factored_token_table(tmp_path):
