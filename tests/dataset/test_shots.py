@@ -85,7 +85,7 @@ def test_shots_are_ranges_and_every_rejection_has_a_reason(tmp_path, out):
     save(raw / "short.mp4", shot(4, 9))
     save(raw / "frozen.mp4", shot(5)[:1].repeat(20, axis=0))
     save(raw / "blank.mp4", np.full((20, 64, 96, 3), 120, np.uint8))
-    save(raw / "bad caption.mp4", shot(6)).with_suffix(".txt").write_bytes(b"it\x92s")
+    save(raw / "bad caption.mp4", shot(6)).with_suffix(".txt").write_bytes(bytes(range(256)))
     save(raw / "bad info.mp4", shot(7)).with_suffix(".info.json").write_text('{"title": ')
     (raw / "empty.mp4").touch()
     (raw / "text.mov").write_text("not a video")
