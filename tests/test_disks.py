@@ -12,7 +12,7 @@ import pytest
 
 from magictime_core.cli.evaluate import evaluate
 from magictime_core.errors import MagicTimeError
-from magictime_core.video.clips import find_clips
+from magictime_core.video.recordings import find_clips
 from magictime_core.video.write import SUFFIXES, write_video
 from tests.dataset.footage import by_file, run, save, shot
 from tests.harness.comfyui import ROOT
@@ -69,7 +69,7 @@ def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", refuse(errno.EACCES))
         assert find_clips(tmp_path) == []
-    assert f"{tmp_path} are left out" in caplog.text
+    assert f"{tmp_path} is left out" in caplog.text
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without telling it.")

@@ -12,8 +12,9 @@ from typing import Literal
 from ..errors import MagicTimeError
 from ..files import check_version, folded
 from ..tables import SPREADSHEET_SUFFIXES, Row
-from ..video.clips import VIDEO_SUFFIXES, Box, Clip, find_clips
+from ..video.clips import VIDEO_SUFFIXES, Box, Clip
 from ..video.read import probe
+from ..video.recordings import find_clips
 from .location import FORMAT_VERSION, read_info, source_folder
 from .sidecars import (
     FILE_COLUMNS,

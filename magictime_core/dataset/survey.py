@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..errors import MagicTimeError
 from ..hashing import digest
-from ..video.clips import Clip, find_clips
+from ..video.clips import Clip
 from ..video.extract import Cascade
 from ..video.read import probe
+from ..video.recordings import find_clips
 from .curate import METADATA_COLUMNS, Filters, Metadata, describe, metadata_in, title_of
 from .ledger import Ledger
 from .manifest import RANGE_COLUMNS, is_labelled, relative_name

@@ -13,8 +13,9 @@ from ..errors import MagicTimeError
 from ..prompt_lists import Prompt
 from ..prompts import TAGS
 from ..video.choice import even_frames
-from ..video.clips import Clip, find_clips
+from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames
+from ..video.recordings import find_clips
 from ..video.write import read_settings
 from .change import FRAMES
 
@@ -94,7 +95,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _folder_set(name: str, folder: Path) -> ClipSet:
-    clips = find_clips(folder)
+    clips = find_clips(folder, one_scene=False)
     if not clips:
         raise MagicTimeError(f"{folder} holds no videos.")
     paths = [Path(name) if clip.path == folder else clip.path.relative_to(folder) for clip in clips]

@@ -1,34 +1,39 @@
-"""What a clip is, and how to find clips on disk."""
+"""What a clip is, and which files it is made of."""
 
-import logging
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import MagicTimeError
-
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv"}
-    | {".ts", ".webm", ".wmv"}
+    {".3g2", ".3gp", ".apng", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4"}
+    | {".m2t", ".m2ts", ".mod", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".qt", ".tod", ".ts", ".vob", ".webm"}
+    | {".264", ".265", ".h264", ".h265", ".hevc", ".ivf", ".m2v", ".mjpeg", ".mjpg", ".wmv", ".y4m"}
 )
-PHOTO_SUFFIXES = frozenset({".avif", ".bmp", ".heic", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+# Of a photo that was saved in several formats, the first in this order is read.
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif", ".heic", ".heif", ".hif")
+# Cameras that split a long recording and say so in the names: the first file, and the name of the nth after it.
+CHAPTER_NAMES: dict[str, Callable[[str, int], str]] = {
+    r"GOPR\d{4}": lambda first, n: f"{first[0]}{first[2]}{n:02}{first[4:]}",  # GOPR0042, GP010042
+    r"G[HX]01\d{4}": lambda first, n: f"{first[:2]}{n + 1:02}{first[4:]}",  # GX010042, GX020042
+    r"DJI_\d{4}_001": lambda first, n: f"{first[:-3]}{n + 1:03}",
+    r"VTS_\d\d_1": lambda first, n: f"{first[:-1]}{n + 1}",  # DVD
+}
 NOMINAL_FPS = 24  # for photos, which have no frame rate
 MAX_FRAMES = 2_000_000
 MAX_VIDEO_PIXELS = 8192 * 8192
 
 Size = tuple[int, int]  # width, height
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
-
-log = logging.getLogger(__name__)
+OnDamage = Callable[[int, str], None]  # is told the number of a frame that cannot be read, and why
 
 
 @dataclass(frozen=True)
 class Clip:
-    """Frames `start` up to `stop` of a video file or a folder of numbered photos, cropped in displayed pixels."""
+    """Frames `start` up to `stop` of a video or a folder of photos, cropped in displayed pixels."""
 
     path: Path
     start: int = 0
@@ -40,16 +45,25 @@ class Clip:
         return str(self.path) if whole else f"{self.path}[{self.start}:{self.stop or ''}]"
 
     def files(self) -> list[Path]:
-        return list_photos(self.path) if self.path.is_dir() else [self.path]
+        """In the order of shooting: the photos of this range, or a video's chapter files."""
+        from .photos import read_folder  # which builds on this module
+
+        return (
+            list(read_folder(self.path).photos[self.start : self.stop]) if self.path.is_dir() else chapters(self.path)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ClipInfo:
-    """The size a player shows, and the time in seconds at which each frame appears, starting from 0."""
+    """The size a player shows, and the time in seconds at which each frame appears, starting from 0.
+
+    `warnings` are sentences on the whole recording, such as that its file is cut short. They hold no paths.
+    """
 
     width: int
     height: int
     times: np.ndarray
+    warnings: tuple[str, ...] = ()
 
     @property
     def frames(self) -> int:
@@ -65,45 +79,24 @@ class ClipInfo:
         return self.frames / self.fps
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """A file or folder that is in no clip. A `sidecar` only accompanies footage, so nobody will miss it."""
+
+    path: Path
+    reason: str  # holds no path, as it gets shared
+    sidecar: bool = False
+
+
 def natural_order(path: Path) -> list[str | int]:
     """A sorting key that puts 2.jpg before 10.jpg."""
     parts = re.split(r"(\d+)", path.name.casefold())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
-def list_photos(folder: Path) -> list[Path]:
-    """The numbered photos in a folder, in order."""
-    return [path for path in _visible(folder, (file.name for file in folder.iterdir())) if _is_numbered_photo(path)]
-
-
-def find_clips(source: Path) -> list[Clip]:
-    """The file itself, or every video and every folder of numbered photos under a folder, in natural order.
-
-    Pictures that lie beside videos are their thumbnails, not a clip.
-    """
-    if not source.exists():
-        raise MagicTimeError(f"{source} does not exist.")
-    if not source.is_dir():
-        return [Clip(source)]
-    clips, seen = [], set()
-    for name, subfolders, names in os.walk(source, onerror=_unlisted, followlinks=True):
-        folder = Path(name)
-        seen.add(folder.resolve())
-        subfolders[:] = [path.name for path in _visible(folder, subfolders) if path.resolve() not in seen]
-        files = _visible(folder, names)
-        videos = [Clip(path) for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
-        clips += videos or ([Clip(folder)] if sum(map(_is_numbered_photo, files)) > 1 else [])
-    return clips
-
-
-def _unlisted(error: OSError) -> None:
-    """No cause to stop, as memory cards and disks have system folders that nobody may read."""
-    log.warning("Any clips in %s are left out: %s.", error.filename, error.strerror)
-
-
-def _visible(folder: Path, names: Iterable[str]) -> list[Path]:
-    return sorted((folder / name for name in sorted(names) if not name.startswith(".")), key=natural_order)
-
-
-def _is_numbered_photo(path: Path) -> bool:
-    return path.suffix.lower() in PHOTO_SUFFIXES and any(map(str.isdecimal, path.stem))
+def chapters(video: Path) -> list[Path]:
+    """A video file and, if it is the first chapter of a recording, those that carry on from it."""
+    for pattern, name in CHAPTER_NAMES.items():
+        if re.fullmatch(pattern, video.stem, re.IGNORECASE):
+            return [video, *takewhile(Path.is_file, (video.with_stem(name(video.stem, n)) for n in count(1)))]
+    return [video]

@@ -18,6 +18,8 @@ SIMILARITY = 0.5  # the resemblance below which two frames show different things
 LASTING = 3  # frames on each side of a cut, none of which may resemble any on the other side
 JUMP, JUMP_RATIO = 0.25, 4  # a jump cut loses this much resemblance, and this many times what any step near it loses
 STEADY_LIGHT = 1.1  # a greater change of brightness could itself explain a jump
+BLACK_PEAK = 20  # the brightest spot of a black frame, in levels
+FADE_FRAMES, FADED_LEVEL = 48, 32  # beside black, frames this near and this dim count as part of a fade to it
 BLOCK, MARGIN = 2048, 256  # frames judged at once, and the context kept on either side of them
 THUMBNAIL = 128
 
@@ -27,32 +29,39 @@ class Scan:
     """`scores[i]` is the pixel difference between frames i - 1 and i. `cuts` holds the first frame of each new shot.
 
     A cross-fade counts as one cut at its middle; `fades` holds the first and last mixed frame of each.
+    `black` holds the frames that are black, or nearly so in a fade to or from black.
     """
 
     scores: list[float] = field(default_factory=list)
     cuts: list[int] = field(default_factory=list)
     fades: list[tuple[int, int]] = field(default_factory=list)
+    black: list[int] = field(default_factory=list)
 
     def faded(self) -> dict[int, tuple[int, int]]:
         """The cross-fades, by the cut that stands for each."""
         return {_middle(*fade): fade for fade in self.fades}
 
     def shots(self) -> list[range]:
-        """The frames of each shot, without those that a cross-fade mixes."""
+        """The frames of each shot, without those that a cross-fade mixes, and without black at either end."""
         mixed = {cut: (first, last + 1) for cut, (first, last) in self.faded().items()}
         gaps = [mixed.get(cut, (cut, cut)) for cut in self.cuts]
         starts, stops = [0, *(stop for _, stop in gaps)], [*(start for start, _ in gaps), len(self.scores)]
-        return [range(start, stop) for start, stop in zip(starts, stops) if stop > start]
+        black = set(self.black)
+        return [_trimmed(range(start, stop), black) for start, stop in zip(starts, stops) if stop > start]
 
 
-def stream_thumbnails(clip: Clip) -> Iterator[np.ndarray]:
+def stream_thumbnails(clip: Clip, damaged: dict[int, str] | None = None) -> Iterator[np.ndarray]:
     """Every frame, small and in the clip's own shape, at little more than the cost of decoding."""
-    return stream_frames(clip, size_within(probe(clip), THUMBNAIL), rough=True)
+    return stream_frames(clip, size_within(probe(clip), THUMBNAIL), rough=True, damaged=damaged)
+
+
+def square_thumbnail(frame: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.BOX))
 
 
 def find_cuts(frames: Iterable[np.ndarray], difference: float = DIFFERENCE, similarity: float = SIMILARITY) -> Scan:
     """Scan uint8 RGB frames of any size in one pass, holding a bounded number of thumbnails."""
-    source = (np.asarray(Image.fromarray(frame).resize((SIDE, SIDE), Image.Resampling.BOX)) for frame in frames)
+    source = map(square_thumbnail, frames)
     scan = Scan()
     held: list[np.ndarray] = []
     offset = 0  # the number of the first frame held
@@ -66,8 +75,15 @@ def find_cuts(frames: Iterable[np.ndarray], difference: float = DIFFERENCE, simi
         scan.scores += block.scores[done:stop]
         scan.cuts += [offset + cut for cut in block.cuts if done <= cut < stop]
         scan.fades += [(offset + a, offset + b) for a, b in block.fades if done <= _middle(a, b) < stop]
+        scan.black += [offset + number for number in block.black if done <= number < stop]
         dropped = max(0, stop - MARGIN)
         held, offset = held[dropped:], offset + dropped
+
+
+def _trimmed(shot: range, black: set[int]) -> range:
+    """A shot that is all black stays, so that it can be rejected by name."""
+    shown = [number for number in shot if number not in black]
+    return range(shown[0], shown[-1] + 1) if shown else shot
 
 
 def _middle(first: int, last: int) -> int:
@@ -83,7 +99,19 @@ def _scan_block(thumbnails: np.ndarray, difference: float, similarity: float) ->
         if not any(first - 1 <= cut <= last + 2 for first, last in fades)
     ]
     scores = [0.0, *map(_difference, thumbnails, thumbnails[1:])]
-    return Scan(scores, sorted(cuts + [_middle(*fade) for fade in fades]), fades)
+    return Scan(scores, sorted(cuts + [_middle(*fade) for fade in fades]), fades, _black_frames(thumbnails, looks))
+
+
+def _black_frames(thumbnails: np.ndarray, looks: Looks) -> list[int]:
+    """Stricter than `looks.blank`, to keep a seedling on a black ground."""
+    black = thumbnails.max((1, 2, 3)) <= BLACK_PEAK
+    lit = np.where(looks.blank, 0, looks.brightness)
+    for marks, levels, shown in (black, looks.brightness, lit), (black[::-1], looks.brightness[::-1], lit[::-1]):
+        for start in np.flatnonzero(marks[:-1] & ~marks[1:]) + 1:
+            ahead = slice(start, start + FADE_FRAMES)
+            dim = levels[ahead] < min(FADED_LEVEL, shown[ahead].max() / 3)
+            marks[ahead] |= np.logical_and.accumulate(dim)
+    return np.flatnonzero(black).tolist()
 
 
 def _difference(first: np.ndarray, second: np.ndarray) -> float:

@@ -29,7 +29,8 @@ def decord_frames(clip: Clip, numbers: np.ndarray, size: Size) -> Iterator[np.nd
         if len(video) != info.frames:
             raise refusal(f"it counts {len(video)} frames where {info.frames} decode")
         checked = np.unique([*numbers[:1], *numbers[-1:]])
-        for number, expected in zip(checked, video_frames(Clip(clip.path), checked, (info.width, info.height), False)):
+        by_pyav = video_frames(Clip(clip.path), checked, (info.width, info.height), False)
+        for number, (expected, _) in zip(checked, by_pyav):
             frame = video[int(number)].asnumpy()
             if frame.shape != expected.shape or np.abs(frame.astype(np.int16) - expected).mean() > TOLERANCE:
                 raise refusal(f"its frame {number} differs from PyAV's in shape, colour or content")

@@ -1,11 +1,19 @@
 """FFmpeg's filters. They behave alike in every PyAV version, which `VideoFrame.reformat` does not."""
 
 import gc
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fractions import Fraction
+from itertools import chain
 from typing import cast
 
 import av
 from av.filter import Graph
+
+
+def layout_of(frame: av.VideoFrame) -> tuple[int, int, str, int]:
+    """Frames that differ in this, as they may within one file, need different filter chains."""
+    return frame.width, frame.height, frame.format.name, frame.colorspace
 
 
 class FilterChain:
@@ -29,3 +37,17 @@ class FilterChain:
     def convert(self, frame: av.VideoFrame) -> av.VideoFrame:
         self._source.push(frame)
         return cast(av.VideoFrame, self._sink.pull())
+
+    def stream(self, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        """For filters that look ahead, and so give a frame back only later. This uses the chain up."""
+        for frame in chain(frames, [None]):
+            self._source.push(frame)
+            with suppress(av.BlockingIOError, av.EOFError):
+                while True:
+                    yield cast(av.VideoFrame, self._sink.pull())
+
+
+def filtered(frames: Iterator[av.VideoFrame], filters: list[str]) -> Iterator[av.VideoFrame]:
+    """Frames of one layout, at least one, through filters that may look ahead."""
+    first = next(frames)
+    return FilterChain(first, filters).stream(chain([first], frames))

@@ -60,6 +60,10 @@ class Looks:
         same_edges = np.vdot(_edges(self.detail[first]), _edges(self.detail[second])).real
         return self.resemblance(first, second) < similarity and same_edges < similarity / 2
 
+    def same_scene(self, first: int, second: int, similarity: float) -> bool:
+        """The most lenient vote: either the detail or the patches of colour are still in place."""
+        return self.same_layout(first, second) or not self.unrelated(first, second, similarity)
+
 
 def products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The mean product of each pair of pictures. For structures, that is their correlation."""

@@ -1,3 +1,4 @@
+import re
 import struct
 import subprocess
 import sys
@@ -10,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.video import timeline
-from magictime_core.video.clips import Clip, find_clips
+from magictime_core.video import decode, timeline
+from magictime_core.video.clips import VIDEO_SUFFIXES, Clip
 from magictime_core.video.pictures import picture_size, read_picture
 from magictime_core.video.read import probe, read_frames, stream_frames
 from tests.harness.comfyui import ROOT
@@ -39,6 +40,8 @@ FILES = {
     "interlaced.mp4": f"{H264} -flags +ildct+ilme",
     "mislabelled.mp4": f"{H264} -c:v libx264 -f mpegts",
     "odd.mp4": "-vf scale=127:63 -pix_fmt yuv444p",
+    "camcorder.MOD": "-c:v mpeg2video -q:v 1 -bf 2 -f vob",
+    "webcam.mjpeg": "-c:v mjpeg -q:v 2 -f mjpeg",
 }
 
 
@@ -50,7 +53,8 @@ def video(tmp_path_factory):
 @pytest.mark.parametrize("name", FILES)
 def test_every_kind_of_file_gives_the_right_frames_and_colours(name, tmp_path):
     clip = Clip(encoded(tmp_path / name, numbered(50), FILES[name]))
-    assert (probe(clip).frames, round(probe(clip).fps)) == (50, 25)
+    assert (probe(clip).frames, round(probe(clip).fps), probe(clip).warnings) == (50, 25, ())
+    assert clip.path.suffix.lower() in VIDEO_SUFFIXES
     assert numbers(stream_frames(clip)) == list(range(50))
     for picks in [49, 0, 23, 23, 11], [35, 47], [22], [24, 36, 48]:
         assert numbers(read_frames(clip, picks)) == picks
@@ -122,6 +126,7 @@ def test_a_file_trimmed_without_encoding_starts_where_a_player_does(video, tmp_p
     clip = Clip(tmp_path / "trimmed.mp4")
     assert numbers(stream_frames(clip)) == list(range(15, 60))
     assert numbers(read_frames(clip, [0, 7, 44])) == [15, 22, 59]
+    assert not probe(clip).warnings
 
 
 def test_a_header_that_overstates_the_length(tmp_path):
@@ -138,6 +143,73 @@ def test_an_unfinished_download_gives_the_frames_that_arrived(padded, video, tmp
     found = numbers(stream_frames(Clip(path)))
     assert 20 < len(found) == probe(Clip(path)).frames < 60
     assert found[:-3] == list(range(len(found) - 3))
+    assert f"part.mp4 is cut short or damaged: only {len(found)} frames" in probe(Clip(path)).warnings[0]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_other_files_that_are_cut_short_warn_once(name, tmp_path, caplog):
+    data = encoded(path := tmp_path / name, [scene(seed) for seed in range(30)], "-c:v mjpeg").read_bytes()
+    path.write_bytes(data[: len(data) // 2])
+    assert 5 < len(list(stream_frames(Clip(path)))) < 20
+    assert caplog.messages == list(probe(Clip(path, 2, 4)).warnings) and "of its 1.2 seconds" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.avi"])
+def test_sound_that_outlasts_the_picture_is_no_damage(name, tmp_path):
+    assert not probe(Clip(encoded(tmp_path / name, numbered(10), "-f lavfi -i sine=d=2 -pix_fmt yuv420p"))).warnings
+
+
+def test_a_frame_that_does_not_decode_keeps_its_index_and_is_reported(tmp_path):
+    data = bytearray(encoded(path := tmp_path / "a.mov", numbered(10), "-c:v mjpeg -q:v 2").read_bytes())
+    starts = [match.start() for match in re.finditer(b"\xff\xd8\xff", data)]
+    data[starts[5] : starts[6]] = b"x" * (starts[6] - starts[5])
+    path.write_bytes(data)
+    assert numbers(stream_frames(Clip(path, 3), damaged=(damaged := {}))) == [3, 4, 6, 6, 7, 8, 9]
+    assert damaged == {2: "a.mov is damaged there"}
+
+
+def test_a_tag_that_is_not_utf8(tmp_path):
+    path = encoded(tmp_path / "a.mp4", numbered(2), "-metadata title=cafe")
+    path.write_bytes(path.read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    assert numbers(stream_frames(Clip(path))) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.mts", "-c:v libx264 -flags +ildct+ilme"), ("a.vob", "-flags +ildct+ilme -q:v 1"), ("a.dv", "-s 720x576")],
+)
+def test_interlaced_video_shows_no_comb(name, options, tmp_path):
+    """Each field is a picture of its own, of an edge that moves."""
+    height = 576 if name == "a.dv" else 64
+    edges = 16 + 8 * (2 * np.arange(6)[:, None] + np.arange(height) % 2)
+    frames = np.where(np.arange(128) < edges[..., None], 220, 30).astype(np.uint8)[..., None].repeat(3, -1)
+    clip = Clip(encoded(tmp_path / name, frames, f"-vf setfield=tff -pix_fmt yuv420p {options}"))
+    shown = np.stack(list(stream_frames(clip))).astype(int)
+    assert len(shown) == 6 and np.array_equal(read_frames(clip, [3])[0], shown[3])
+    assert np.abs(np.diff(shown, axis=1)).mean() < np.abs(np.diff(frames.astype(int), axis=1)).mean() / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mts", f"-c:v libx264 {H264} -x264-params open-gop=1"),
+        ("interlaced.mts", f"-c:v libx264 {H264} -flags +ildct+ilme"),
+        ("mjpeg.avi", "-c:v mjpeg"),
+        ("xvid.avi", "-c:v mpeg4 -bf 2"),
+        ("h264.avi", f"-c:v libx264 {H264}"),
+        ("a.vob", "-bf 2 -q:v 1"),
+    ],
+)
+def test_a_late_shot_of_a_file_without_an_index_is_reached_by_seeking(name, options, tmp_path, monkeypatch):
+    clip = Clip(encoded(tmp_path / name, [np.roll(scene(0), step, 1) + step // 8 for step in range(240)], options))
+    streamed, read = np.stack(list(stream_frames(clip))), []
+    monkeypatch.setattr(decode, "packets", lambda *source: (read.append(1) or p for p in timeline.packets(*source)))
+    for picks in [200, 201], [239], [192], [217]:
+        read.clear()
+        assert np.array_equal(read_frames(clip, picks), streamed[picks]) and len(read) < 120
+    assert np.array_equal(read_frames(clip, [5, 90, 150, 230]), streamed[[5, 90, 150, 230]])
+    monkeypatch.setattr(decode, "keyframe_signature", lambda frame: None)  # a file in which seeking gets lost
+    assert np.array_equal(read_frames(clip, [5, 150, 230]), streamed[[5, 150, 230]])
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -218,13 +290,6 @@ def test_photos_are_a_clip_in_natural_order_and_need_no_pyav(tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
 
 
-def test_finding_clips(tmp_path):
-    for name in "b10.MP4", "b2.mov", "b2.jpg", "b10.jpg", "._b2.mov", "day/1.jpg", "day/2.jpg", "one/1.jpg", ".x/a.mp4":
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert [clip.path.name for clip in find_clips(tmp_path)] == ["b2.mov", "b10.MP4", "day"]
-
-
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
 def test_a_photo_is_turned_upright(suffix, tmp_path):
     exif = Image.Exif()
@@ -241,6 +306,8 @@ def test_a_photo_is_turned_upright(suffix, tmp_path):
     [
         ("L", 100, "a.jpg", (100, 100, 100)),
         ("I;16", 100 * 257, "a.png", (100, 100, 100)),
+        ("I;16", 100 * 257, "a.tif", (100, 100, 100)),
+        ("I;16", 1606, "12 bits.tif", (100, 100, 100)),
         ("RGBA", (255, 0, 0, 0), "a.png", (255, 255, 255)),
         ("LA", (0, 128), "a.png", (127, 127, 127)),
         ("CMYK", (0, 255, 255, 0), "a.tif", (255, 0, 0)),
@@ -266,3 +333,15 @@ def test_a_broken_photo_is_named(kept, tmp_path):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(MagicTimeError, match=r"broken\.jpg"):
         read_picture(path, 8, 8)
+
+
+def test_heic_is_turned_upright_once(tmp_path):
+    import pillow_heif
+
+    exif, upright = Image.Exif(), scene(0, 64, 128)
+    exif[0x0112] = 6
+    pillow_heif.from_bytes("RGB", (128, 64), np.rot90(upright).tobytes()).save(
+        path := tmp_path / "a.HEIC", quality=90, chroma=444, exif=exif.tobytes()
+    )
+    assert picture_size(path) == (64, 128)
+    assert np.abs(read_picture(path, 64, 128).astype(int) - upright).mean() < 4

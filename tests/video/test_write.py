@@ -1,12 +1,16 @@
+import ctypes
 import gc
+import sys
 
 import numpy as np
 import pytest
 from av.filter import Graph
 
 from magictime_core.errors import MagicTimeError
+from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.video import write
 from magictime_core.video.clips import Clip
+from magictime_core.video.encode import encode
 from magictime_core.video.read import probe, stream_frames
 from magictime_core.video.retime import retime
 from magictime_core.video.write import SUFFIXES, check_output, read_settings, write_video
@@ -14,6 +18,7 @@ from tests.harness.comfyui import ROOT
 from tests.video.made import colour_error, encoded, ffmpeg, numbered, numbers, scene
 
 SETTINGS = {"prompt": 'a "rose" 花\n' * 40, "seed": 2**63}
+M_PERTURB = -6  # glibc's switch that fills memory with a byte when it is allocated
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -33,6 +38,28 @@ def test_another_program_sees_the_same_colours(suffix, tmp_path):
     write_video(path := tmp_path / f"a{suffix}", numbered(1, 127, 63), 29.97)
     pixels = ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
     assert colour_error(np.frombuffer(pixels, np.uint8).reshape(64, 128, 3)) <= 4
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+def test_the_same_frames_give_the_same_file_whatever_memory_held(suffix, tmp_path):
+    frames, files = [np.roll(scene(0, 200, 120), step, 1) for step in range(16)], set()
+    fill_new_memory = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    for filling in 1, 77, 128, 200, 0:  # 0 turns it off again
+        if fill_new_memory:
+            fill_new_memory(M_PERTURB, filling)
+        encode(path := tmp_path / f"a{suffix}", iter(frames), 8, "")
+        files.add(path.read_bytes())
+    assert len(files) == 1
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".webm"])
+@pytest.mark.parametrize("size", [(1, 1), (85, 64), (96, 41)])
+def test_a_clip_of_any_size_stays_valid_when_it_is_sealed(suffix, size, tmp_path):
+    encode(path := tmp_path / f"a{suffix}", iter(numbered(3, *size)), 8, BLANK_SEAL)
+    seal(path)
+    assert is_sealed(path) and b"\xbf\x84" not in path.read_bytes().partition(b"magictime")[0]  # Matroska's CRC-32
+    pixels = ffmpeg("-xerror", "-err_detect", "crccheck+explode", "-i", path, "-f", "rawvideo", "-pix_fmt", "gray", "-")
+    assert len(pixels) == 3 * (size[0] + size[0] % 2) * (size[1] + size[1] % 2)
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
