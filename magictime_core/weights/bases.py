@@ -1,8 +1,9 @@
 """The base that adapters were trained on. Adapters get shared, so they give it by name and hash, never by path."""
 
 import glob
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from ..errors import MagicTimeError
@@ -17,12 +18,15 @@ from .sources import Source, adapters_in
 
 WITH_ADAPTERS = ("release", "mini")  # the built-in models that have adapters of their own
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Base:
     model: str
     style: str | None = None
     checkpoint: Path | None = None
+    vae: str | Path | None = None
 
 
 def public_name(source: str | Path) -> str:
@@ -34,7 +38,11 @@ def public_name(source: str | Path) -> str:
 
 
 def describe_base(
-    model: str, style: str | None = None, checkpoint: Path | None = None, start_from: str | None = None
+    model: str,
+    style: str | None = None,
+    checkpoint: Path | None = None,
+    start_from: str | None = None,
+    vae: str | Path | None = None,
 ) -> dict[str, str]:
     """The `base` of the adapters that a run trains. docs/weights.md explains each entry."""
     folder, start_folder = folder_named(model), folder_named(start_from) if start_from else None
@@ -45,6 +53,8 @@ def describe_base(
         "style": style,
         "checkpoint": public_name(checkpoint) if checkpoint else None,
         "checkpoint_hash": fingerprint(checkpoint) if checkpoint else None,
+        "vae": public_name(vae) if vae else None,
+        "vae_hash": fingerprint(path) if vae and (path := Path(vae).expanduser()).exists() else None,
         "adapters": "keep" if on_own else "none",
         "contains": first_start(start_from) if start_from and not on_own else None,
     }
@@ -76,11 +86,15 @@ def is_base(model: str, base: Mapping[str, str]) -> bool:
 
 
 def resolve_base(
-    sources: Sequence[Source], model: str | None = None, style: str | None = None, checkpoint: Path | None = None
+    sources: Sequence[Source],
+    model: str | None = None,
+    style: str | None = None,
+    checkpoint: Path | None = None,
+    vae: str | Path | None = None,
 ) -> Base:
     """Fill in what the user left open from what their adapters were trained on. With neither, it is the release."""
     if model:
-        return Base(model, style, checkpoint)
+        return Base(model, style, checkpoint, vae)
     files = [file for source in sources for file in adapters_in(source.path).values()]
     stated = {file: base for file in files if "model" in (base := base_of(file))}
     folders = [file.parent.resolve() for file in stated]
@@ -89,7 +103,17 @@ def resolve_base(
     if len(found) > 1:
         first, second, *_ = found.values()
         raise MagicTimeError(f"{first} and {second} were trained on different models. Set --model to the one to use.")
-    return next(iter(found), Base("release", style, checkpoint))
+    chosen = next(iter(found), Base("release", style, checkpoint))
+    return replace(chosen, vae=vae or next((own_vae(base, near) for base in stated.values() if "vae" in base), None))
+
+
+def own_vae(base: Mapping[str, str], near: Sequence[Path]) -> str | Path | None:
+    """SD1.5's VAEs share their latents, so a missing one costs only some detail."""
+    if "vae_hash" not in base:
+        return base["vae"]  # a hub repository
+    if not (path := find_named(base["vae"], base["vae_hash"], near)):
+        log.warning("The adapters were trained with the VAE %s, which is not here. Set --vae to use it.", base["vae"])
+    return path
 
 
 def located(

@@ -100,7 +100,7 @@ def diffusers_scales(file: WeightFile, ranks: dict[str, int]) -> dict[str, float
         settings = json.loads(file.header.get(DIFFUSERS_CONFIG, "{}")).items()
     except (AttributeError, RecursionError, ValueError) as error:
         raise MagicTimeError(f"{file.path} is damaged: its {DIFFUSERS_CONFIG} is no configuration.") from error
-    scales = {}
+    scales: dict[str, float] = {}
     for prefix in {module.partition(".")[0] + "." for module in ranks}:
         if config := {key.removeprefix(prefix): value for key, value in settings if key.startswith(prefix)}:
             own = {module.removeprefix(prefix): rank for module, rank in ranks.items() if module.startswith(prefix)}

@@ -16,7 +16,7 @@ from ..errors import MagicTimeError
 from . import release
 from .bases import WITH_ADAPTERS, base_of, is_base, public_name
 from .kinds import ADAPTER_KINDS, AdapterKind
-from .models import own_adapters
+from .models import folder_named, own_adapters
 from .sources import Source, adapters_in, parse_source
 
 __all__ = ["Applied", "Source", "choose_adapters", "kinds_to_fill", "parse_source", "starting_adapters"]
@@ -78,13 +78,23 @@ def repeats(model: str, chosen: Sequence[Applied]) -> dict[str, float]:
     """The negative strength at which a model's own adapter undoes its repeats in the `chosen` files of one kind."""
     shares = defaultdict(list)
     for each in chosen:
-        base = base_of(each.path)
-        if base.get("contains") in WITH_ADAPTERS:
-            shares[base["contains"]].append(each.strength)
-        elif base.get("adapters") == "keep" and "model" in base and is_base(model, base):
-            shares[model].append(each.strength)
+        if owner := contained_in(each, model):
+            shares[owner].append(each.strength)
     surplus = {owner: math.fsum(strengths) - max(1.0, *strengths) for owner, strengths in shares.items()}
     return {owner: -amount for owner, amount in surplus.items() if amount > 0}
+
+
+def contained_in(adapter: Applied, model: str) -> str | None:
+    """The model whose own adapter this one is, or was trained on from. Downloads nothing."""
+    base = base_of(adapter.path)
+    if base.get("contains") in WITH_ADAPTERS:
+        return base["contains"]
+    if not base and adapter.path.match(release.ADAPTERS[adapter.kind].name):
+        return "release"
+    if base.get("adapters") == "keep" and "model" in base and is_base(model, base):
+        return model
+    own = own_adapters(model, [adapter.kind]).values() if folder_named(model) else ()
+    return model if any(map(adapter.path.samefile, own)) else None
 
 
 def starting_adapters(start_from: str, model: str) -> dict[AdapterKind, Path]:

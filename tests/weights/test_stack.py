@@ -107,7 +107,10 @@ def test_an_adapter_that_several_files_continue_from_counts_once():
     first = trained("a", describe_base("sd15", start_from="release"))
     second = trained("b", describe_base("sd15", start_from="a"))
     assert chosen("sd15", first, second) == [("a", "temporal", 1), ("b", "temporal", 1), ("release", "temporal", -1)]
+    theirs = Source(swift_folder(Path("magic_adapter_t")))
+    assert chosen("sd15", theirs, first)[2:] == [("release", "temporal", -1)]
     sources = [trained(name, describe_base("mini", start_from="mini")).path for name in "cde"]
+    assert sum(each[2] for each in chosen("mini", Source(MINI), Source(sources[0])) if each[1] == "temporal") == 1
 
     @settings(derandomize=True, deadline=None, database=None, max_examples=30)
     @given(st.lists(st.sampled_from([0, 0.25, 0.5, 1, 1.5]), min_size=1, max_size=3))
@@ -168,6 +171,15 @@ def test_what_the_user_leaves_open_comes_from_the_adapters():
     assert resolve_base([trained("c", describe_base("Wan-AI/Wan"))]) == Base("Wan-AI/Wan")
     with pytest.raises(MagicTimeError, match=r"different models. Set --model"):
         resolve_base([plain, styled])
+
+
+def test_the_vae_that_adapters_were_trained_with_is_used_where_it_can_be_found(tmp_path, caplog):
+    vae = save(tmp_path / "alice/vae.safetensors", {"a": torch.ones(1)})
+    local, published = trained("a", describe_base("sd15", vae=vae)), trained("b", describe_base("sd15", vae="c/d"))
+    assert resolve_base([local]).vae is None and "the VAE vae.safetensors, which is not here" in caplog.text
+    moved = vae.rename(tmp_path / "work/a/vae.safetensors")
+    assert resolve_base([local]).vae == moved and resolve_base([published]).vae == "c/d"
+    assert resolve_base([published], vae=moved).vae == moved
 
 
 def test_a_public_name_never_holds_a_folder():
