@@ -86,7 +86,7 @@ def with_vae(model: str, card: ModelCard, vae: Path) -> ModelCard:
     architecture = with_sizes_of(vae, card.architecture)
     check_architecture(vae, architecture)
     if architecture != card.architecture:
-        log.warning("%s was trained with a VAE of another size than --vae, so expect wrong colours.", Path(model).name)
+        log.warning("%s was trained with another kind of VAE, so expect wrong colours and shapes.", Path(model).name)
     return replace(card, architecture=architecture)
 
 

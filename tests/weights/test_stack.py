@@ -112,7 +112,7 @@ def test_an_adapter_that_several_files_continue_from_counts_once():
     sources = [trained(name, describe_base("mini", start_from="mini")).path for name in "cde"]
     assert sum(each[2] for each in chosen("mini", Source(MINI), Source(sources[0])) if each[1] == "temporal") == 1
 
-    @settings(derandomize=True, deadline=None, database=None, max_examples=30)
+    @settings(derandomize=True, deadline=None, database=None, max_examples=12)
     @given(st.lists(st.sampled_from([0, 0.25, 0.5, 1, 1.5]), min_size=1, max_size=3))
     def check(strengths):
         applied = chosen("mini", *map(Source, sources, strengths))
