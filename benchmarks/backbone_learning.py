@@ -26,7 +26,8 @@ from magictime_core.backbones.loading import load_backbone
 from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.intervals import bootstrap
 from magictime_core.video.choice import even_frames
-from magictime_core.weights.adapter_files import find_adapters, read_adapter
+from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.recognise import find_adapters
 from training.config import load_config
 from training.footage import Clip, View
 from training.mini import captions, footage, scenes
