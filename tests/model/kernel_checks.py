@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder
 
-from magictime_core.model import torch_ops, triton_ops
+from magictime_core.model import torch_ops, triton_ops, tuning
 from magictime_core.model.card import Architecture
 from magictime_core.model.forward import Forward
 from magictime_core.model.kernels import hopper
@@ -83,6 +85,41 @@ def test_geglu_and_residual(width):
 def test_geglu_for_hopper(width):
     x, layer = rand(3, 47, width, scale=2), affine(width, 8 * width)
     assert_close(hopper.project(x, layer), torch_ops.geglu(x.double(), doubled(layer)))
+
+
+@pytest.fixture
+def probe(monkeypatch):
+    """The check at start-up. Triton's interpreter would multiply the bits of bfloat16 matrices, so they are widened."""
+    dot = InterpreterBuilder.create_dot
+
+    def widened_dot(builder, *operands):
+        widened = [builder.cast_impl(x, tl.float32) if x.dtype.scalar == tl.bfloat16 else x for x in operands[:2]]
+        return dot(builder, *widened, *operands[2:])
+
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", widened_dot)
+    return lambda dtype, training: tuning.checked_ops.__wrapped__(torch.device(DEVICE), dtype, training)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_every_kernel_passes_the_check_at_start_up(probe, dtype):
+    state = torch.get_rng_state()
+    with torch.inference_mode():
+        assert probe(dtype, False) is triton_ops
+    assert probe(dtype, True) is triton_ops
+    assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("name", list(tuning.examples(torch.device("cpu"), torch.float16)))
+@pytest.mark.parametrize(
+    ("spoil", "training"),
+    [(lambda y: y * 1.1, False), (lambda y: y * torch.nan, False), (lambda y: 2 * y - y.detach(), True)],
+)
+def test_a_kernel_with_wrong_results_or_gradients_is_not_used(probe, monkeypatch, caplog, name, spoil, training):
+    for each in tuning.examples(torch.device("cpu"), torch.float16):
+        monkeypatch.setattr(triton_ops, each, getattr(torch_ops, each))
+    monkeypatch.setattr(triton_ops, name, lambda *arguments: spoil(getattr(torch_ops, name)(*arguments)))
+    assert probe(torch.bfloat16, training) is torch_ops
+    assert f"{name} gives wrong results" in caplog.text
 
 
 def test_group_norm_by_sums():
