@@ -1,6 +1,8 @@
 """Work that is done once and kept on disk, under a name made from everything that it depends on."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,13 +13,14 @@ from torch import Tensor
 
 from magictime_core import hashing
 from magictime_core.errors import MagicTimeError
-from magictime_core.weights.container import write_weights
+from magictime_core.weights.container import open_weights, write_weights
 
 T = TypeVar("T")
 Result = TypeVar("Result")
 
 FORMAT = 1  # part of every name, so entries of another format are never found
 MEMORY_BYTES = 1 << 29
+KEY = re.compile(r"[0-9a-f]{32}(-[0-9a-f]+)*")
 SCANS, LATENTS, TEXT = "scans", "latents", "text"
 
 
@@ -39,6 +42,13 @@ def share_out(work: Callable[[Sequence[T]], Result], items: Sequence[T]) -> Resu
     return work(items)  # whatever went to another machine's disk
 
 
+def is_entry(path: Path) -> bool:
+    """Other trainers keep a `cache/latents` too."""
+    with suppress(MagicTimeError):
+        return bool(KEY.fullmatch(path.stem)) and open_weights(path).metadata.get("kind") == "cache"
+    return False
+
+
 class Cache:
     """Tensors by key. The first half gigabyte that is read stays in memory."""
 
@@ -58,9 +68,9 @@ class Cache:
             return False
 
     def keep_only(self, families: Set[str]) -> None:
-        """Remove every other entry. A key's family is what comes before its dash, if it has one."""
+        """Remove our other entries. A key's family is what comes before its dash, if it has one."""
         for path in self.folder.glob("*.safetensors"):
-            if path.stem.partition("-")[0] not in families:
+            if path.stem.partition("-")[0] not in families and is_entry(path):
                 path.unlink()
 
     def __setitem__(self, key: str, tensor: Tensor) -> None:

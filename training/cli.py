@@ -1,5 +1,6 @@
 """The trainer's command line, installed as `magictime-train`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +10,9 @@ from typer import Argument, Option
 from magictime_core.cli.output import messages, print_json, results, run
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
-from .config import load_config, merged, parse_assignments
+from .config import Config, load_config, merged, parse_assignments
 
+log = logging.getLogger(__name__)
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -22,6 +24,7 @@ def train_adapters(
     model: Annotated[str | None, Option(help="sd15, release, mini, a video transformer, or a folder.")] = None,
     style: Annotated[str | None, Option(help="Train on one of the release's three checkpoints.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Train on this SD1.5 checkpoint.")] = None,
+    vae: Annotated[str | None, Option(help="Encode the clips with this SD1.5 VAE: a file or a repository.")] = None,
     preset: Annotated[str | None, Option(help="24gb, 8gb, paper and others. By default, one that fits.")] = None,
     caption: Annotated[str | None, Option(help="The caption of every clip that has none.")] = None,
     stages: Annotated[str | None, Option(help="Some of spatial,temporal,text.")] = None,
@@ -37,11 +40,16 @@ def train_adapters(
 ) -> None:
     """Train MagicTime's three adapters. With no arguments, train mini's on the built-in footage."""
     named = {"data": data, "out": out, "model": model, "style": style, "checkpoint": checkpoint, "preset": preset}
-    named |= {"caption": caption, "stages": stages, "start_from": start_from}
+    named |= {"caption": caption, "stages": stages, "start_from": start_from, "vae": vae}
     overrides: dict[str, Any] = {key: value for key, value in {**named, "seed": seed}.items() if value is not None}
     if steps is not None:
         overrides |= {kind: {"steps": steps} for kind in ADAPTER_KINDS}
-    config = load_config(file, merged(overrides, parse_assignments(assignments or [])))
+    assigned = parse_assignments(assignments or [])
+    for key in sorted(overrides.keys() & assigned.keys() - set(ADAPTER_KINDS)):
+        log.warning("--%s has no effect: --set %s takes its place.", key.replace("_", "-"), key)
+    if dry_run and overwrite:
+        log.warning("--overwrite has no effect: a dry run writes nothing.")
+    config = load_config(file, merged(overrides, assigned))
 
     if dry_run:
         from .dry_run import plan, report
@@ -56,11 +64,18 @@ def train_adapters(
         except KeyboardInterrupt:
             messages.print(f"Stopped. Run again{' without --overwrite' * overwrite} to go on from the last checkpoint.")
             raise
-        summary = f'Done. Try: magictime generate "your prompt" --adapters "{config.out}" --out clip.mp4'
+        summary = f'Done. Try: magictime generate "your prompt" {generate_options(config)} --out clip.mp4'
     from accelerate import PartialState
 
     if PartialState().is_main_process:
         print_json(document) if json else results.print(summary)
+
+
+def generate_options(config: Config) -> str:
+    """Adapters give their base by name alone, so one that lies elsewhere on this disk has to be pointed out."""
+    model = config.model if config.model != "mini" and Path(config.model).expanduser().is_dir() else None
+    options = {"adapters": config.out, "model": model, "checkpoint": config.checkpoint, "vae": config.vae}
+    return " ".join(f'--{name} "{value}"' for name, value in options.items() if value)
 
 
 def main() -> None:

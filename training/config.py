@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
@@ -66,6 +66,7 @@ class Config(Settings):
     model: str = "sd15"
     style: str | None = None
     checkpoint: Path | None = None
+    vae: str | None = None  # a file, a folder or a hub repository, in place of the checkpoint's own
     split: float = Field(default=0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
     start_from: str | None = None  # a folder of adapters, `release` or `mini`
     out: Path = Path("runs/adapters")
@@ -102,6 +103,8 @@ class Config(Settings):
     preview_prompts: tuple[str, ...] = ()
     tracker: str = "auto"
 
+    _given: frozenset[str] = PrivateAttr(frozenset())
+
     @model_validator(mode="after")
     def joint_is_among_stages(self) -> "Config":
         if len(set(self.joint)) == 1 or not set(self.joint) <= set(self.stages):
@@ -125,6 +128,11 @@ class Config(Settings):
         """The adapters that each stage trains, in the paper's order."""
         joint = tuple(kind for kind in ADAPTER_KINDS if kind in self.joint)
         return list(dict.fromkeys(joint if kind in joint else (kind,) for kind in ADAPTER_KINDS if kind in self.stages))
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that come from the user and not from a preset, spelt as in `temporal.rank`."""
+        return self._given
 
     @property
     def cache_folder(self) -> Path:
@@ -168,12 +176,13 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise MagicTimeError(f"{path} holds no settings. Write one on each line, as in `data: clips`.")
     check_version(path, settings.get("version", FORMAT), FORMAT)
-    for key in "data", "out", "cache", "checkpoint", "model", "start_from":
+    for key in "data", "out", "cache", "checkpoint", "model", "start_from", "vae":
         if isinstance(settings.get(key), str):
             if "\0" in settings[key]:
                 raise MagicTimeError(f"{path}: {key} is no path. Write Windows paths without double quotes.")
             beside = path.parent / os.path.expanduser(settings[key])  # noqa: PTH111 (Path's raises for an unknown user)
-            if key not in ("model", "start_from") or beside.is_dir():  # those two may be names
+            found = os.path.exists(beside) if key == "vae" else os.path.isdir(beside)  # noqa: PTH110, PTH112
+            if found or key not in ("model", "start_from", "vae"):  # those three may be names
                 settings[key] = str(beside)
     return settings
 
@@ -211,13 +220,18 @@ def default_preset(model: object) -> str:
     return "24gb" if large else "8gb"
 
 
-def model_under(adapters: str) -> dict[str, Any]:
+def model_under(adapters: str, vae: object) -> dict[str, Any]:
     """Adapters go on training on the model that they were made for. The release's were made on plain SD1.5."""
-    from .model import base_under
+    from magictime_core.weights.bases import base_of, resolve_base
+    from magictime_core.weights.sources import Source, adapters_in
 
     if adapters in ("mini", "release"):
         return {"model": "mini" if adapters == "mini" else "sd15"}
-    return {key: value for key, value in base_under(adapters).items() if key in ("model", "style", "checkpoint")}
+    folder = Path(os.path.expanduser(adapters))  # noqa: PTH111
+    if not any("model" in base_of(file) for file in adapters_in(folder).values()):
+        return {}
+    base = resolve_base([Source(folder)], vae=str(vae) if vae else None)
+    return {key: str(value) for key, value in vars(base).items() if value}
 
 
 def read_preset(name: object) -> dict[str, Any]:
@@ -240,13 +254,16 @@ def explain(problem: Mapping[str, Any]) -> str:
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
     given = merged(read_settings(path) if path else {}, overrides or {})
     if isinstance(given.get("start_from"), str) and not given.keys() & {"model", "style", "checkpoint"}:
-        given = model_under(given["start_from"]) | given
+        given = model_under(given["start_from"], given.get("vae")) | given
     model = given.get(
         "model", "release" if given.get("style") else "sd15" if given.get("data") or given.get("checkpoint") else "mini"
     )
     preset = read_preset(given.pop("preset", None) or default_preset(model))
     try:
-        return Config.model_validate(merged({"model": model, **preset}, given))
+        config = Config.model_validate(merged({"model": model, **preset}, given))
     except ValidationError as error:
         problems = "; ".join(explain(problem) for problem in error.errors()[:5])
         raise MagicTimeError(f"{f'{path}: ' if path else ''}{problems}.") from error
+    nested = [f"{kind}.{key}" for kind in ADAPTER_KINDS for key in given.get(kind, ())]
+    config._given = frozenset([*given, *nested])
+    return config

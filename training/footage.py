@@ -21,6 +21,7 @@ class Clip:
     title: str = ""
     frame_captions: Sequence[str] = ()  # one for each frame, where a still has a caption of its own
     stamp: str = ""  # changes whenever the pictures do
+    selection: str = ""  # changes with the range, the crop or the files, but not with their dates
     times: np.ndarray | None = field(default=None, repr=False, compare=False)  # of each frame, if the rate may vary
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,16 +15,17 @@ from magictime_core.devices import choose_precision
 from magictime_core.errors import MagicTimeError
 from magictime_core.model.motion import MAX_FRAMES
 from magictime_core.prompts import TAGS, with_tags
-from magictime_core.weights import release
 from magictime_core.weights.adapter import Adapter
-from magictime_core.weights.adapter_files import find_adapters, read_base
-from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
-from magictime_core.weights.models import MINI, PUBLISHED_MODELS, card_of
+from magictime_core.weights.bases import describe_base, public_name
+from magictime_core.weights.fingerprint import fingerprint
+from magictime_core.weights.kinds import AdapterKind
+from magictime_core.weights.models import PUBLISHED_MODELS, card_of, folder_named
+from magictime_core.weights.vae import locate_vae
 
 from .cache import digest, stamp
 from .config import Config
 from .footage import Clip
-from .record import CHECKPOINTS
+from .record import CHECKPOINTS, SHARED
 
 
 class Model:
@@ -44,13 +46,30 @@ class Model:
         self.frames = config.frames or defaults.frames
         self.size = config.width or defaults.width, config.height or defaults.height
         check_shape(self.frames, *self.size)
-        self.base = base_of(config)
-        self.identity = digest(config.model, config.style, stamp(local_weights(config)), self.dtype)
+        vae = [fingerprint(locate_vae(config.vae))] if config.vae else []
+        self.identity = digest(config.model, config.style, stamp(local_weights(config)), self.dtype, *vae)
+
+    @cached_property
+    def base(self) -> dict[str, str]:
+        """What `magictime generate` must load under the adapters."""
+        config = self.config
+        return describe_base(config.model, config.style, config.checkpoint, config.start_from, config.vae)
+
+    @cached_property
+    def sources(self) -> dict[str, str | None]:
+        """The names and hashes of all the weights that the run starts from."""
+        start = self.config.start_from
+        folder = folder_named(start) if start and start != "mini" else None
+        found = {"start_from": start and public_name(start), "start_from_hash": fingerprint(folder) if folder else None}
+        return {key: (self.base | found).get(key) for key in SHARED}
 
     @cached_property
     def backbone(self) -> Backbone:
         config = self.config
-        return load_backbone(config.model, config.style, config.checkpoint, self.device, self.dtype, config.split)
+        options: dict[str, Any] = {"vae": config.vae} if config.vae else {}
+        return load_backbone(
+            config.model, config.style, config.checkpoint, self.device, self.dtype, config.split, **options
+        )
 
     def read_adapters(self, paths: Mapping[AdapterKind, Path]) -> dict[AdapterKind, Adapter]:
         adapters = {kind: self.backbone.read_adapter(path, kind) for kind, path in paths.items()}
@@ -81,50 +100,9 @@ def precision_of(config: Config, device: torch.device) -> torch.dtype:
     return choose_precision(family, device, chosen, training=True).denoiser
 
 
-def folder_named(name: str) -> Path | None:
-    folder = MINI if name == "mini" else Path(name).expanduser()
-    return folder if name not in PUBLISHED_MODELS and folder.is_dir() else None
-
-
-def lasting_name(name: str) -> str:
-    """A name that still finds the model from another working folder."""
-    folder = folder_named(name)
-    return str(folder.resolve()) if folder and name != "mini" else name
-
-
 def local_weights(config: Config) -> list[Path]:
     folder = folder_named(config.model)
     files = [*folder.glob("*"), *folder.glob("*/*")] if folder else []
     weights = [file for file in files if file.suffix in (".safetensors", ".bin", ".pt")]
     own = [file for file in weights if "adapter" not in file.name and file.parent.name != CHECKPOINTS]
     return [*own, config.checkpoint] if config.checkpoint else own
-
-
-def base_of(config: Config) -> dict[str, str]:
-    """What `magictime generate` must load under the adapters. With "keep", the model's own fill the kinds left out."""
-    model = lasting_name(config.model)
-    base = {
-        "model": model,
-        "style": config.style,
-        "checkpoint": config.checkpoint and str(config.checkpoint.resolve()),
-        "adapters": "keep" if config.start_from and lasting_name(config.start_from) == model else "none",
-    }
-    return {key: value for key, value in base.items() if value}
-
-
-def adapter_files(source: str) -> dict[AdapterKind, Path]:
-    """The adapters of `release`, `mini` or a folder, with those of its model that it was trained on top of."""
-    if source == "release":
-        return {kind: release.fetch(release.ADAPTERS[kind]) for kind in ADAPTER_KINDS}
-    paths, base = find_adapters(folder_named(source) or Path(source)), base_under(source)
-    if not paths:
-        raise MagicTimeError(f"{source} holds no adapters to start from.")
-    if base.get("adapters") == "keep" and base.get("model") not in (None, lasting_name(source)):
-        return adapter_files(base["model"]) | paths
-    return paths
-
-
-def base_under(source: str) -> dict[str, str]:
-    """What a folder's adapters say that they were trained on."""
-    folder = folder_named(source)
-    return read_base(find_adapters(folder).values()) if folder else {}

@@ -1,9 +1,13 @@
 """The page beside the weights, in the form that the Hugging Face hub shows."""
 
+from pathlib import Path
+
 import jinja2
 
-from magictime_core.files import write_text
+from magictime_core.files import atomic, write_text
+from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
 
+from .progress import say
 from .record import CARD, Record
 
 TEMPLATE = """\
@@ -43,7 +47,28 @@ def cell(text: str) -> str:
     return "".join(letter if letter.isalnum() or letter in " .-/" else f"&#{ord(letter)};" for letter in text)
 
 
-def write_model_card(record: Record, captions: list[str]) -> None:
+def card_text(record: Record, captions: list[str]) -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["cell"] = cell
-    write_text(record.out / CARD, environment.from_string(TEMPLATE).render(stages=record.finished(), captions=captions))
+    return environment.from_string(TEMPLATE).render(stages=record.finished(), captions=captions)
+
+
+def write_sealed_markdown(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        write_text(scratch, f"{text}\n<!-- {BLANK_SEAL} -->\n")
+        seal(scratch)
+
+
+def write_model_card(record: Record, captions: list[str]) -> None:
+    path = record.out / CARD
+    if path.exists() and not is_sealed(path):
+        say(f"{path} has been edited, so it is kept as it is. Delete it to get a card that is up to date.")
+    else:
+        write_sealed_markdown(path, card_text(record, captions))
+
+
+def seal_version_1_card(record: Record, captions: list[str]) -> None:
+    """It has no seal, but is unedited if it says just what we would write."""
+    path, text = record.out / CARD, card_text(record, captions)
+    if path.is_file() and path.read_bytes() == text.encode(errors="backslashreplace"):
+        write_sealed_markdown(path, text)

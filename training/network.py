@@ -97,8 +97,6 @@ def shard(denoiser: nn.Module, device: torch.device) -> None:
     from torch.distributed.fsdp import fully_shard
 
     models = [module for module in denoiser.modules() if getattr(module, "_supports_gradient_checkpointing", False)]
-    if not models:
-        raise MagicTimeError("FSDP needs a video transformer. Train this model without it, in 8 bits if need be.")
     mesh = init_device_mesh(device.type, (PartialState().num_processes,))
     for model in models:
         blocks = [block for child in model.children() if isinstance(child, nn.ModuleList) for block in child]

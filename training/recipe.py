@@ -12,22 +12,29 @@ from typing import Any
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.tracking import get_available_trackers
 
+from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.devices import choose_device, if_memory_runs_out
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import exclusive
+from magictime_core.hashing import digest
 from magictime_core.video.extract import Cascade
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
+from magictime_core.weights.models import folder_named
+from magictime_core.weights.stack import starting_adapters
 
-from .cache import TEXT, Cache, digest
+from .cache import TEXT, Cache
 from .config import Config
 from .footage import Footage
-from .model import Model, adapter_files, lasting_name
+from .model import Model
 from .model_card import write_model_card
+from .network import wants_fsdp
+from .output import check_folder, claim
 from .progress import say
-from .record import LOGS, Record, adapter_path, check_folder, claim
+from .record import EVENT_FILES, LOGS, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
 from .stage import StageRun
+from .unused import unused_in_stage, unused_with_clips, warn_of_launcher_options, warn_of_unused
 from .video_footage import VideoFootage, buckets
 
 SHAPING = {"captions", "frame_choice", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
@@ -42,23 +49,35 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
     # process alone, and every process here encodes text.
     if os.environ.pop("ACCELERATE_USE_FSDP", None) == "true":
         config = config.model_copy(update={"fsdp": True})
+    config = config if overwrite else as_begun(config)
     accelerator = start_accelerator(config)
+    warn_of_launcher_options()
+    if wants_fsdp(config) and not is_transformer(config.model):
+        raise MagicTimeError("FSDP needs a video transformer. Train this model without it, in 8 bits if need be.")
     model = Model(config, accelerator.device)
     with output_folder(config, accelerator, overwrite):
         footage = footage or open_footage(config, model, config.cache_folder)
         introduce(config, model, footage)
-        adapters = model.read_adapters(adapter_files(config.start_from) if config.start_from else {})
-        record = open_record(config.out, accelerator, overwrite)  # last, so that a mistake discards nothing
+        adapters = model.read_adapters(starting_adapters(config.start_from, config.model) if config.start_from else {})
+        record = open_record(config.out, accelerator, overwrite, footage)  # last, so that a mistake discards nothing
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
-            record.check("+".join(kinds), kinds, settings[kinds])
-        with tracking(accelerator), if_memory_runs_out(OUT_OF_MEMORY):
+            record.check("+".join(kinds), kinds, settings[kinds], footage.clips)
+        with tracking(accelerator, record), if_memory_runs_out(OUT_OF_MEMORY):
             for kinds in settings:
                 adapters |= model.read_adapters({kind: adapter_path(config.out, kind) for kind in record.trained()})
                 run_stage(StageRun(kinds, config, model, footage, adapters, accelerator), settings[kinds], record)
         if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
             tidy_cache(config.cache_folder, footage)
     return record
+
+
+def as_begun(config: Config) -> Config:
+    """The command that began a run in version 1 must go on with it, though some defaults have changed."""
+    if not ((config.out / RECORD).is_file() and Record.read(config.out).version_1):
+        return config
+    unset = type(config).model_fields.keys() - config.model_fields_set
+    return config.model_copy(update={key: value for key, value in VERSION_1_SETTINGS.items() if key in unset})
 
 
 def tidy_cache(cache: Path, footage: Footage) -> None:
@@ -82,10 +101,14 @@ def start_accelerator(config: Config) -> Accelerator:
 
 
 @contextmanager
-def tracking(accelerator: Accelerator) -> Iterator[None]:
+def tracking(accelerator: Accelerator, record: Record) -> Iterator[None]:
     """Not `end_training`, which would also end the group of processes."""
+    others = set(record.out.glob(EVENT_FILES))
     accelerator.init_trackers(LOGS)
     try:
+        if accelerator.is_main_process:
+            record.logs += [digest(path.name) for path in set(record.out.glob(EVENT_FILES)) - others]
+            record.save()
         yield
     finally:
         for tracker in accelerator.trackers:
@@ -94,7 +117,8 @@ def tracking(accelerator: Accelerator) -> Iterator[None]:
 
 @contextmanager
 def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> Iterator[None]:
-    if config.start_from and lasting_name(config.start_from) == str(config.out.resolve()):
+    start = folder_named(config.start_from) if config.start_from else None
+    if start and config.out.exists() and start.samefile(config.out):
         raise MagicTimeError(f"{config.out} is the folder to start from. Choose another --out, so that it is kept.")
     with ExitStack() as stack:
         if accelerator.is_main_process:
@@ -104,9 +128,9 @@ def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> 
         yield
 
 
-def open_record(out: Path, accelerator: Accelerator, overwrite: bool) -> Record:
+def open_record(out: Path, accelerator: Accelerator, overwrite: bool, footage: Footage) -> Record:
     if accelerator.is_main_process:
-        claim(out, overwrite)
+        claim(out, overwrite, example_captions(footage))
     accelerator.wait_for_everyone()
     record = Record.read(out)
     accelerator.wait_for_everyone()
@@ -120,6 +144,7 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
         built_in = built_in_footage()
         if built_in.clips[0].size != model.size:
             raise MagicTimeError("The built-in footage has mini's size alone. Name your own clips with --data.")
+        warn_of_unused(config, unused_with_clips(config, built_in.clips))
         return built_in
     if config.out.resolve().is_relative_to(config.data.resolve()):
         raise MagicTimeError(
@@ -129,7 +154,12 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
     footage = VideoFootage(config.data, config.caption, Cascade(config.cascade), cache, sizes, model.identity)
     if config.captions == "title" and (bare := next((clip for clip in footage.clips if not clip.title), None)):
         raise MagicTimeError(f"captions is title, but {bare.name} has no title. Add a title column to the table.")
+    warn_of_unused(config, unused_with_clips(config, footage.clips))
     return footage
+
+
+def example_captions(footage: Footage) -> list[str]:
+    return list(dict.fromkeys(clip.caption for clip in footage.clips))[:5]
 
 
 def introduce(config: Config, model: Model, footage: Footage) -> None:
@@ -144,14 +174,9 @@ def introduce(config: Config, model: Model, footage: Footage) -> None:
 
 def settings_of(kinds: Sequence[AdapterKind], config: Config, model: Model, footage: Footage) -> dict[str, Any]:
     """All that decides what a stage learns. File dates are left out, so a run can move to another machine."""
-    clips = [
-        (clip.name, clip.caption, clip.title, clip.frames, clip.size, clip.timelapse, clip.cuts)
-        for clip in footage.clips
-    ]
     return {
-        **{key: model.base.get(key) for key in ("model", "style", "checkpoint")},
-        "start_from": config.start_from and lasting_name(config.start_from),
-        "footage": digest(clips),
+        **model.sources,
+        **footage_settings(footage.clips),
         "frames": model.frames,
         "size": list(model.size),
         **config.model_dump(include=SHAPING),
@@ -171,6 +196,7 @@ def run_stage(stage: StageRun, settings: dict[str, Any], record: Record) -> None
     if stage.name in record.finished():
         say(f"{stage.name}: finished already")
     else:
+        warn_of_unused(stage.config, unused_in_stage(stage.config, stage.kinds, stage.adapters, stage.tags))
         record.stages[stage.name] = {"settings": settings}
         if is_main:
             record.save()
@@ -190,5 +216,5 @@ def run_stage(stage: StageRun, settings: dict[str, Any], record: Record) -> None
             record.save()
     if is_main:
         checkpoint.unlink(missing_ok=True)
-        write_model_card(record, list(dict.fromkeys(clip.caption for clip in stage.footage.clips))[:5])
+        write_model_card(record, example_captions(stage.footage))
     stage.accelerator.wait_for_everyone()

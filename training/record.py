@@ -1,69 +1,73 @@
-"""The output folder, and `training.json`: what each stage was trained with, and how far it got."""
+"""`training.json`: what each stage was trained with, and how far it got. It gets shared, so it holds no paths."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import check_version, read_json, write_json
+from magictime_core.files import atomic, check_version, read_json, write_json
+from magictime_core.hashing import digest
+from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
+from magictime_core.weights.bases import public_name
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
-FORMAT = 1
+from . import cache
+from .footage import Clip
+
+FORMAT = 2
 MAX_RECORD_BYTES = 1 << 26
 RECORD, CARD = "training.json", "README.md"
 FOLDERS = CHECKPOINTS, PREVIEWS, LOGS = "checkpoints", "previews", "logs"
-SHARED = "model", "style", "checkpoint", "start_from"  # by all the adapters in a folder
+EVENT_FILES = f"{LOGS}/events.out.tfevents.*"  # TensorBoard's
+SOURCES = "model", "checkpoint", "vae", "start_from"  # each has a name, and a hash if it is a file or folder
+SHARED = "style", *SOURCES, *(f"{key}_hash" for key in SOURCES)  # by all the adapters in a folder
 ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of a stage and the next
+VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None}  # its defaults, where they have changed
+CLIP_DIGITS, CLIPS_NAMED = 8, 5
 
 
 def adapter_path(out: Path, kind: AdapterKind) -> Path:
     return out / f"{kind}_adapter.safetensors"
 
 
-def result_files(out: Path) -> list[Path]:
-    return [*(adapter_path(out, kind) for kind in ADAPTER_KINDS), out / CARD]
-
-
-def check_folder(out: Path, overwrite: bool) -> None:
-    """Make sure that training can replace nothing but its own work."""
-    folders = [out / name for name in FOLDERS]
-    taken = next(filter(Path.exists, folders if overwrite else folders + result_files(out)), None)
-    if taken and not (out / RECORD).exists():
-        hint = "." if taken in folders else ", or pass --overwrite."
-        raise MagicTimeError(f"{taken} exists, and is not from an earlier run. Choose another --out{hint}")
-
-
-def claim(out: Path, overwrite: bool) -> None:
-    """Make a checked and locked folder ready. The record is emptied before what it vouches for is removed."""
-    if overwrite or not (out / RECORD).exists():
-        Record(out, {}).save()
-    if overwrite:
-        for folder in filter(Path.exists, (out / name for name in FOLDERS)):
-            shutil.rmtree(folder)
-        for file in result_files(out):
-            file.unlink(missing_ok=True)
-    for leftover in (path for name in ("", CHECKPOINTS, PREVIEWS) for path in (out / name).glob(".partial-*")):
-        leftover.unlink()  # a killed run's
-
-
+@dataclass
 class Record:
-    def __init__(self, out: Path, stages: dict[str, dict[str, Any]]) -> None:
-        self.out, self.stages = out, stages
+    out: Path
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    logs: list[str] = field(default_factory=list)  # hashes of the names of our event files, which name the computer
+    version_1: bool = False  # whether the run began in that format: it goes on with the defaults of that time
+    edited: bool = False  # by the user; such a record is brought up to date, but never discarded
+    extras: dict[Any, Any] = field(default_factory=dict)  # what the user added
 
     @classmethod
     def read(cls, out: Path) -> "Record":
-        document = read_json(out / RECORD, MAX_RECORD_BYTES)
-        match document:
-            case {"format_version": version, "stages": dict(stages)} if all(map(is_stage, stages.values())):
-                check_version(out / RECORD, version, FORMAT)
-                return cls(out, stages)
+        path = out / RECORD
+        match read_json(path, MAX_RECORD_BYTES):
+            case {"format_version": 1, "stages": dict(stages), **extras} if all(map(is_stage, stages.values())):
+                logs = [digest(file.name) for file in out.glob(EVENT_FILES)]
+                return cls(
+                    out, {name: migrated(each) for name, each in stages.items()}, logs, True, bool(extras), extras
+                )
+            case {
+                "format_version": 2,
+                "stages": dict(stages),
+                "logs": list(logs),
+                "version_1": bool(version_1),
+                **extras,
+            } if all(map(is_stage, stages.values())):
+                extras.pop("seal", None)
+                return cls(out, stages, logs, version_1, not is_sealed(path), extras)
             case {"format_version": version}:
-                check_version(out / RECORD, version, FORMAT)
-        raise MagicTimeError(f"{out / RECORD} is not a record of training. Choose another --out, or pass --overwrite.")
+                check_version(path, version, FORMAT)
+        raise MagicTimeError(f"{path} is not MagicTime's record of training. Choose another --out.")
 
     def save(self) -> None:
-        write_json(self.out / RECORD, {"format_version": FORMAT, "stages": self.stages})
+        document = {"format_version": FORMAT, "stages": self.stages, "logs": self.logs, "version_1": self.version_1}
+        with atomic(self.out / RECORD) as scratch:
+            write_json(scratch, document | self.extras | ({} if self.edited else {"seal": BLANK_SEAL}))
+            if not self.edited:
+                seal(scratch)
 
     def checkpoint(self, name: str) -> Path:
         return self.out / CHECKPOINTS / f"{name}.safetensors"
@@ -74,17 +78,15 @@ class Record:
     def trained(self) -> list[AdapterKind]:
         return [kind for kind in ADAPTER_KINDS if any(kind in name.split("+") for name in self.finished())]
 
-    def check(self, name: str, kinds: Sequence[AdapterKind], settings: dict[str, Any]) -> None:
+    def check(self, name: str, kinds: Sequence[AdapterKind], settings: dict[str, Any], clips: Sequence[Clip]) -> None:
         """Refuse to pass off earlier work as the result of other settings."""
         finished = name in self.finished()
         begun = finished or (name in self.stages and self.checkpoint(name).exists())
         earlier = self.stages[name] if begun else next(iter(self.finished().values()), {"settings": settings})
+        before = settings | VERSION_1_SETTINGS | earlier["settings"]  # what version 1 did not record cannot be compared
         fixed = [key for key in settings if finished or key not in ADJUSTABLE] if begun else SHARED
-        changes = [
-            "the clips or their captions" if key == "footage" else f"{key} was {before}, and is {settings[key]}"
-            for key in fixed
-            if (before := earlier["settings"].get(key)) != settings[key]
-        ]
+        changed = [key for key in fixed if before[key] != settings[key]]
+        changes = list(dict.fromkeys(describe_change(key, before, settings, clips) for key in changed))
         if not finished:
             changes += [
                 f"joint, since the {kind} adapter is trained already" for kind in kinds if kind in self.trained()
@@ -99,3 +101,37 @@ class Record:
 
 def is_stage(entry: object) -> bool:
     return isinstance(entry, dict) and isinstance(entry.get("settings"), dict)
+
+
+def migrated(stage: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 gave files and folders by their absolute paths."""
+    names = {key: public_name(str(path)) for key in SOURCES if (path := stage["settings"].get(key))}
+    return stage | {"settings": stage["settings"] | names}
+
+
+def facts_of(clip: Clip) -> tuple[Any, ...]:
+    return clip.name, clip.caption, clip.title, clip.frames, clip.size, clip.timelapse, clip.cuts
+
+
+def footage_settings(clips: Sequence[Clip]) -> dict[str, str]:
+    """A hash for each clip tells which one changed. Version 1 had only the other, of them all."""
+    return {"footage": cache.digest(list(map(facts_of, clips))), "clips": " ".join(map(clip_hash, clips))}
+
+
+def clip_hash(clip: Clip) -> str:
+    return digest(*facts_of(clip), clip.selection)[:CLIP_DIGITS]
+
+
+def describe_change(key: str, before: Mapping[str, Any], now: Mapping[str, Any], clips: Sequence[Clip]) -> str:
+    if key in ("footage", "clips"):
+        known = set(str(before["clips"]).split())
+        names = [clip.name for clip in clips if clip_hash(clip) not in known]
+        if not names:
+            return "the clips, their order or their captions"
+        more = f" and {len(names) - CLIPS_NAMED} more" if len(names) > CLIPS_NAMED else ""
+        return f"the caption, range, crop or pictures of {', '.join(names[:CLIPS_NAMED])}{more} are new"
+    source = key.removesuffix("_hash")
+    if source != key and before[source] == now[source]:
+        return f"{source} {now[source]} has other weights than it had"
+    old, new = ("not set" if each[source] is None else each[source] for each in (before, now))
+    return f"{source} was {old}, and is {new}"

@@ -135,7 +135,7 @@ class StageRun:
     def result(self) -> dict[str, Any]:
         measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step
         facts: dict[str, Any] = {
-            "model": Path(self.config.model).name,
+            "model": self.model.base["model"],
             "tags": self.tags,
             "clips": len(self.sampler.numbers),
         }

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,6 +57,10 @@ def scan(clip: clips.Clip, cascade: Cascade) -> Tensor:
     return torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64)
 
 
+def selection_of(clip: clips.Clip) -> str:
+    return digest(clip.start, clip.stop, clip.crop, [file.stat().st_size for file in clip.files() or [clip.path]])
+
+
 class VideoFootage:
     def __init__(
         self, data: Path, caption: str | None, cascade: Cascade, cache: Path, sizes: Sequence[Size], encoder: str
@@ -90,7 +95,8 @@ class VideoFootage:
         (width, height, count), rest = self.scans[key][:3].int().tolist(), self.scans[key][3:].numpy()
         cuts, times = tuple(rest[:count].astype(int).tolist()), rest[count:]
         size, timelapse = nearest_bucket(self.sizes, width, height), source.kind != "ordinary"
-        return Clip(source.id, caption, len(times), size, timelapse, cuts, source.title, stamp=stamp, times=times)
+        marks: dict[str, Any] = {"stamp": stamp, "selection": selection_of(source.clip), "times": times}
+        return Clip(source.id, caption, len(times), size, timelapse, cuts, source.title, **marks)
 
     def scan_key(self, stamp: str) -> str:
         return digest(stamp, self.cascade, self.cascade.threshold)

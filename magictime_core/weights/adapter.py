@@ -55,7 +55,8 @@ class Adapter:
 
         `shapes` has each weight under its layer's name, and any other parameter under its own.
         """
-        for name, change in (*self.layers.items(), *self.differences.items()):
+        changes: list[tuple[str, LoRA | Tensor]] = [*self.layers.items(), *self.differences.items()]
+        for name, change in changes:
             shape = shapes.get(name.removesuffix(".weight"))
             if shape is None:
                 raise MagicTimeError(f"{self.source} changes {name}, which this model does not have.")

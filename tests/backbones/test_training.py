@@ -9,8 +9,9 @@ import torch
 from magictime_core.generation import ModelChoice, load_generator
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import read_frames
-from magictime_core.weights.adapter_files import find_adapters, read_adapter
+from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.recognise import find_adapters
 from tests.training.fixtures import config_file, weights_in
 from tests.training.test_processes import assert_near, on_two_processes
 from training import dry_run, loop, network
@@ -20,6 +21,12 @@ from training.recipe import train
 pytestmark = pytest.mark.slow
 
 MODELS = ["open-sora-plan", "cogvideox-5b", "wan2.1-1.3b", "wan2.2-i2v-a14b"]
+
+
+@pytest.fixture(autouse=True)
+def beside_the_models(tmp_path_factory, monkeypatch):
+    """Adapters give their model by name, and it is looked for in the working folder."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
 
 
 def frozen_weights(backbone):
@@ -99,7 +106,7 @@ def test_fsdp_shards_both_experts_and_trains_what_one_process_does(trained, sett
 
 def test_the_command_finds_the_model_in_the_adapters(magictime, trained, tmp_path):
     options = ["--frames", 9, "--size", "32x32", "--steps", 2, "--seed", 0, "--out", tmp_path / "frames"]
-    magictime("generate", "red ice changes", "--adapters", trained("wan2.1-1.3b"), *options)
+    magictime("generate", "red ice changes", "--adapters", trained("wan2.1-1.3b"), *options, cwd=tmp_path.parent)
     generator = load_generator(ModelChoice(adapters=trained("wan2.1-1.3b")))
     clip = generator.generate(generator.request("red ice changes", frames=9, width=32, height=32, steps=2))
     assert np.array_equal(read_frames(Clip(tmp_path / "frames"), range(9)), clip)

@@ -1,13 +1,15 @@
 """Retraining and the ablations, at the smallest size that still runs every step of them."""
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.ownership import is_sealed
 from magictime_core.prompts import TAGS
-from magictime_core.weights.adapter_files import find_adapters
 from magictime_core.weights.models import MINI, read_card
+from magictime_core.weights.recognise import find_adapters
 from training.mini import ablations, cli
 from training.mini.ablations import VARIANTS, Study, film_strips, section
 from training.mini.footage import built_in_footage
@@ -32,6 +34,17 @@ def test_one_command_makes_a_model_like_the_bundled_one(tmp_path):
     assert load_generator(ModelChoice(str(made))).trained_tags == TAGS
     with pytest.raises(MagicTimeError, match="already exists"):
         CliRunner().invoke(cli.app, arguments, catch_exceptions=False)
+    made.rename(tmp_path / "trial")
+    with pytest.raises(MagicTimeError, match="other --steps"):
+        CliRunner().invoke(cli.app, arguments[:3], catch_exceptions=False)
+
+
+def test_the_ablations_replace_only_their_own_results(tmp_path):
+    ablations.write_sealed_picture(tmp_path / "strips.png", Image.new("RGB", (4, 4), "red"))
+    assert is_sealed(tmp_path / "strips.png") and Image.open(tmp_path / "strips.png").getpixel((0, 0)) == (255, 0, 0)
+    (tmp_path / "results.md").write_text("mine")
+    with pytest.raises(MagicTimeError, match="never replaced"):
+        Study(tmp_path).run(1, print)
 
 
 def test_every_variant_differs_and_those_with_all_three_adapters_train_as_long(tmp_path):

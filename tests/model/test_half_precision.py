@@ -35,7 +35,7 @@ def t5():
     """Its weights are as large as the real encoders', and its norms as small."""
     from transformers import UMT5Config, UMT5EncoderModel
 
-    sizes = UMT5Config(vocab_size=300, d_model=128, d_kv=32, num_heads=4, d_ff=128, num_layers=2, dropout_rate=0)
+    sizes = UMT5Config(vocab_size=300, d_model=128, d_kv=32, num_heads=4, d_ff=128, num_layers=2, dropout_rate=0.0)
     network, ids = UMT5EncoderModel(sizes).eval(), torch.randint(300, (8, 48))
     for name, weight in network.named_parameters():
         weight.data.normal_(*((0.1, 0.01) if "layer_norm" in name else (0, 0.1 if ".q." in name else 0.5)))

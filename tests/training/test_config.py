@@ -40,7 +40,7 @@ def test_the_default_preset_fits_the_card(monkeypatch, gib, preset):
 
 @pytest.mark.parametrize(
     "model, device, dtype",
-    [("sd15", "cuda", torch.float16), ("wan2.1-1.3b", "cuda", torch.float32), ("sd15", "mps", torch.float32)],
+    [("sd15", "cuda", torch.float16), ("wan2.1-1.3b", "cuda", torch.float16), ("sd15", "mps", torch.float32)],
 )
 def test_the_precision_where_there_is_no_bfloat16(monkeypatch, model, device, dtype):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)

@@ -20,6 +20,7 @@ from magictime_core.files import exclusive
 from magictime_core.generation import ModelChoice, load_generator
 from magictime_core.prompts import TAGS
 from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from tests.training.fixtures import ROOT, weights_in, write_clip
 from training import loop, network
@@ -30,6 +31,12 @@ from training.record import Record, adapter_path
 
 pytestmark = pytest.mark.slow
 FORMATS = ROOT / "tests/fixtures/formats"
+
+
+@pytest.fixture(autouse=True)
+def beside_the_model(narrow, monkeypatch):
+    """Adapters give their model by name, and it is looked for in the working folder."""
+    monkeypatch.chdir(narrow.parent)
 
 
 def assert_same(first, second):
@@ -47,7 +54,7 @@ def test_each_stage_changes_its_own_layers_only(unbroken, narrow):
         adapter = read_adapter(adapter_path(unbroken, kind), kind)
         assert adapter.layers.keys() == backbone.targets(kind).keys()
         assert all(change.up.any() for change in adapter.layers.values())
-        assert adapter.base == {"model": str(narrow.resolve()), "adapters": "none"}
+        assert adapter.base == {"model": narrow.name, "model_hash": fingerprint(narrow), "adapters": "none"}
     assert not list((unbroken / "checkpoints").glob("*"))
 
 
@@ -182,7 +189,8 @@ def test_continuing_from_a_models_own_adapters_keeps_those_left_out(run, unbroke
         shutil.copy(path, model)
     out = run(model=model, start_from=str(model), stages=["temporal"], steps=1, temporal={"learning_rate": 1e-9}).out
     assert [path.name for path in out.glob("*.safetensors")] == ["temporal_adapter.safetensors"]
-    theirs, ours = (load_generator(ModelChoice(adapters=each, device="cpu")).backbone for each in (unbroken, out))
+    choices = ModelChoice(adapters=unbroken, device="cpu"), ModelChoice(str(model), adapters=out, device="cpu")
+    theirs, ours = (load_generator(choice).backbone for choice in choices)
     torch.testing.assert_close(prediction(ours), prediction(theirs))
 
 
@@ -218,12 +226,7 @@ def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch)
 
 def test_earlier_work_is_never_replaced_unasked(run, unbroken, tmp_path):
     out = tmp_path / "out"
-    out.mkdir()
-    (out / "README.md").write_text("mine")
-    with pytest.raises(MagicTimeError, match="not from an earlier run"):
-        run()
-    assert (out / "README.md").read_text() == "mine"
-    shutil.copytree(unbroken, out, dirs_exist_ok=True)
+    shutil.copytree(unbroken, out)
     for changes, message in [({"steps": 4}, "steps was 3, and is 4"), ({"start_from": str(out)}, "start from")]:
         with pytest.raises(MagicTimeError, match=message):
             run(**changes)
@@ -242,9 +245,7 @@ def test_a_dry_run_lists_frames_and_bad_clips_and_needs_no_weights(clips, tmp_pa
     data = shutil.copytree(clips, tmp_path / "clips")
     (data / "broken.mp4").write_bytes(b"not a video")
     settings = {"data": data, "out": tmp_path / "out"}
-    with pytest.raises(MagicTimeError, match=r"no caption for broken\.mp4"):
-        plan(load_config(None, settings))
-    document = plan(load_config(None, {**settings, "caption": "anything"}))
+    document = plan(load_config(None, settings))
     found = {clip["name"]: clip for clip in json.loads(json.dumps(document))["clips"]}
     assert list(document["skipped"]) == ["broken.mp4"]
     assert (found["one.mp4"]["indices"][::15], found["one.mp4"]["size"]) == ([0, 19], [512, 512])

@@ -12,11 +12,13 @@ import torch
 from filelock import FileLock
 from PIL import Image, ImageDraw, ImageFont
 
-from magictime_core.files import atomic, exclusive, write_text
+from magictime_core.files import atomic, exclusive
 from magictime_core.generation import ModelChoice, load_generator
+from magictime_core.ownership import BLANK_SEAL, require_ours, seal
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from ..config import Config, load_config, merged
+from ..model_card import write_sealed_markdown
 from ..recipe import train
 from .bundle import RECIPE, UNWATCHED
 from .footage import built_in_footage
@@ -107,6 +109,9 @@ class Study:
 
     def run(self, workers: int, start_worker: Callable[[], None]) -> str:
         """Write `results.md` and `strips.png`, and return the former."""
+        results, strips = self.out / "results.md", self.out / "strips.png"
+        require_ours(results)
+        require_ours(strips)
         with (
             exclusive(self.out),
             ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker) as pool,
@@ -122,10 +127,18 @@ class Study:
                     section("Sampling steps", {str(steps): row for steps, row in sweep.items()}, TIME_LAPSE_COLUMNS),
                 ]
             )
-            write_text(self.out / "results.md", report)
-            with atomic(self.out / "strips.png") as scratch:
-                film_strips(variants).save(scratch)
+            write_sealed_markdown(results, report)
+            write_sealed_picture(strips, film_strips(variants))
         return report
+
+
+def write_sealed_picture(path: Path, picture: Image.Image) -> None:
+    """The seal follows the PNG's last chunk, since inside one it would break that chunk's checksum."""
+    with atomic(path) as scratch:
+        with scratch.open("wb") as file:
+            picture.save(file, "PNG")
+            file.write(BLANK_SEAL.encode())
+        seal(scratch)
 
 
 def section(title: str, rows: Mapping[str, Sequence[Trial]], columns: Sequence[str]) -> str:

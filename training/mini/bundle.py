@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
+from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.recognise import find_adapters
 
 BASE_FILES = "model.json", "checkpoint.safetensors", "motion_module.safetensors"
 TIME_LAPSES = 1536
@@ -41,4 +42,4 @@ def bundle(base: Path, adapters: Path, out: Path) -> None:
         layers = {
             name: replace(pair, down=pair.down.half(), up=pair.up.half()) for name, pair in adapter.layers.items()
         }
-        write_adapter(out / path.name, replace(adapter, layers=layers, base={**adapter.base, "model": "mini"}))
+        write_adapter(out / path.name, replace(adapter, layers=layers, base={"model": "mini", "adapters": "none"}))

@@ -13,8 +13,9 @@ from typer import Option
 
 from magictime_core.cli.output import results, run, track
 from magictime_core.devices import choose_device
+from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.intervals import Estimate
-from magictime_core.files import atomic, exclusive, require_free
+from magictime_core.files import atomic, exclusive, read_json, write_json
 from magictime_core.generation import ModelChoice, load_generator
 from magictime_core.prompts import TagChoice
 from magictime_core.video.write import check_output, write_video
@@ -26,6 +27,8 @@ from .base import Budgets, train_base
 from .bundle import RECIPE, TIME_LAPSES, bundle
 from .footage import built_in_footage
 from .scores import summary, table, trials
+
+TRIAL = "trial.json"  # in the base's folder: the options that it was trained with
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 Model = Annotated[str, Option(help="mini, or a folder that `train` wrote.")]
@@ -54,12 +57,16 @@ def train(
     """Train the base and its three adapters, from nothing."""
     trial = {name: value for name, value in (("steps", steps), ("batch", batch)) if value}
     base, adapters, model = out / "base", out / "adapters", out / "mini"
-    require_free(model)
+    if model.exists():
+        raise MagicTimeError(f"{model} already exists. Choose another --out.")
     with exclusive(out):
         if not base.exists():
             budgets = Budgets(*(replace(budget, **trial) for budget in Budgets()))
             with atomic(base) as scratch:
                 train_base(scratch, budgets, choose_device())
+                write_json(scratch / TRIAL, trial)
+        if (base / TRIAL).exists() and read_json(base / TRIAL) != trial:
+            raise MagicTimeError(f"{base} was trained with other --steps or --batch. Choose another --out.")
         settings = merged(RECIPE, {"model": str(base), "out": adapters, "spatial": trial, "text": trial})
         train_adapters(load_config(overrides=settings), built_in_footage(TIME_LAPSES))
         with atomic(model) as scratch:
