@@ -5,16 +5,14 @@ from typing import Any
 from comfy_api.v0_0_2 import io
 
 from magictime_core.comfyui import folders
-from magictime_core.model.card import ModelCard
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 PURPOSES = {
     "spatial": "Adapter S, which gives each frame the look of time-lapse footage.",
-    "temporal": "Adapter T, which makes the subject change over the clip.",
+    "temporal": "Adapter T, which makes the subject change over the clip, or a camera motion LoRA.",
     "text": "The text adapter, which helps the text encoder read prompts that describe a change.",
 }
-AUTO = "auto"
-SOURCES = "auto takes mini's file for mini, and otherwise the release's, which is downloaded on first use."
+SOURCES = "auto is the model's own, downloaded on first use; in a second loader, or for Wan or CogVideoX, none."
 ANSWERS = {"auto": None, "no": False, "yes": True}
 
 
@@ -24,8 +22,8 @@ class MagicAdapterLoader(io.ComfyNode):
         files = [
             io.Combo.Input(
                 f"{kind}_adapter",
-                [AUTO, *folders.choices(kind)],
-                default=AUTO,
+                folders.choices(kind),
+                default=folders.AUTO,
                 tooltip=f"{PURPOSES[kind]} {SOURCES} Other files come from models/magictime.",
             )
             for kind in ADAPTER_KINDS
@@ -48,7 +46,7 @@ class MagicAdapterLoader(io.ComfyNode):
                 default=0.0,
                 min=0.0,
                 max=1024.0,
-                step=0.001,
+                step=1e-7,  # the browser shows only as many decimals as this has, and 1/128 needs seven
                 round=False,
                 optional=True,
                 advanced=True,
@@ -66,9 +64,9 @@ class MagicAdapterLoader(io.ComfyNode):
                 io.Clip.Input("clip", tooltip="The model's text encoder."),
                 io.Combo.Input(
                     "motion_module",
-                    [AUTO, *folders.choices("motion_module")],
-                    default=AUTO,
-                    tooltip=f"Makes SD1.5 a video model. {SOURCES} Wan and CogVideoX take none.",
+                    folders.choices("motion_module"),
+                    default=folders.AUTO,
+                    tooltip=f"Makes SD1.5 a video model. {SOURCES}",
                 ),
                 *files,
                 *strengths,
@@ -90,7 +88,7 @@ class MagicAdapterLoader(io.ComfyNode):
         """Run again when a chosen file has been replaced. Inputs that come from other nodes arrive as None."""
         chosen: dict[folders.Slot, str | None] = {"motion_module": motion_module}
         chosen |= {kind: inputs.get(f"{kind}_adapter") for kind in ADAPTER_KINDS}
-        listed = {slot: name for slot, name in chosen.items() if name and name not in (AUTO, *folders.BUILT_IN)}
+        listed = {slot: name for slot, name in chosen.items() if name and name not in folders.BUILT_IN}
         return [folders.stamp(folders.listed_file(slot, name)) for slot, name in listed.items()]
 
     @classmethod
@@ -98,17 +96,11 @@ class MagicAdapterLoader(io.ComfyNode):
         cls, model: Any, clip: Any, motion_module: str, motion_has_temporal: str = "auto", **inputs: Any
     ) -> io.NodeOutput:
         from magictime_core.comfyui.loader import AdapterChoice, patched
-        from magictime_core.comfyui.models import card_of
-
-        own = folders.RELEASE if card_of(model) == ModelCard() else folders.MINI
-
-        def source(name: str) -> str:
-            return own if name == AUTO else name
 
         choices = [
             AdapterChoice(
-                kind, source(inputs[f"{kind}_adapter"]), inputs[f"{kind}_strength"], inputs.get(f"{kind}_scale") or None
+                kind, inputs[f"{kind}_adapter"], inputs[f"{kind}_strength"], inputs.get(f"{kind}_scale") or None
             )
             for kind in ADAPTER_KINDS
         ]
-        return io.NodeOutput(*patched(model, clip, source(motion_module), ANSWERS[motion_has_temporal], choices))
+        return io.NodeOutput(*patched(model, clip, motion_module, ANSWERS[motion_has_temporal], choices))

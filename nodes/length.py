@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import numpy as np
 import torch
 from comfy_api.v0_0_2 import InputImpl, Types, io
 
@@ -22,10 +23,10 @@ class MagicVideoLength(io.ComfyNode):
             inputs=[
                 io.Image.Input("frames", tooltip="The clip. Its first and last frame are kept."),
                 io.Float.Input(
-                    "seconds", default=10.0, min=0.1, max=MAX_SECONDS, step=0.5, round=0.01, tooltip="The length."
+                    "seconds", default=10.0, min=0.1, max=MAX_SECONDS, step=0.01, tooltip="The length."
                 ),
                 io.Float.Input(
-                    "fps", default=SMOOTH_FPS, min=1.0, max=120.0, step=1.0, round=0.001, tooltip="Frames a second."
+                    "fps", default=SMOOTH_FPS, min=1.0, max=120.0, step=0.001, tooltip="Frames a second."
                 ),
             ],
             outputs=[io.Video.Output(tooltip="For Save Video."), io.Image.Output(tooltip="The video's frames.")],
@@ -35,8 +36,9 @@ class MagicVideoLength(io.ComfyNode):
     def execute(cls, frames: torch.Tensor, seconds: float, fps: float) -> io.NodeOutput:
         count, (length, height, width, _) = frame_count(seconds, fps), frames.shape
         check_batch(count, (width, height), "Lower seconds or fps.")
-        images = torch.empty(count, height, width, 3)
+        images = torch.empty(count, height + height % 2, width + width % 2, 3)  # H.264 takes only even sides
         for number, frame in enumerate(with_progress(retime(map(as_frames, frames), length, count), count)):
-            images[number] = as_images(frame)
-        video = InputImpl.VideoFromComponents(Types.VideoComponents(images=images, frame_rate=Fraction(fps)))
+            images[number] = as_images(np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge"))
+        rate = Fraction(fps).limit_denominator(1000)
+        video = InputImpl.VideoFromComponents(Types.VideoComponents(images=images, frame_rate=rate))
         return io.NodeOutput(video, images)

@@ -1,11 +1,11 @@
 """MagicTime Sampler: from conditioning to frames, as the official code samples them."""
 
+import logging
 from typing import Any, get_args
 
 from comfy_api.v0_0_2 import io
 
 from magictime_core.directing import RESTYLE_STRENGTH
-from magictime_core.model.card import Defaults
 from magictime_core.presets import Preset
 from magictime_core.sampling import MAX_SEED, MAX_SIDE, MIN_SIDE, SIDE_STEP, draw_noise
 from magictime_core.schedule import TRAINING_STEPS
@@ -13,10 +13,12 @@ from magictime_core.schedule import TRAINING_STEPS
 from .footage import with_seed
 from .given import encode_given
 
+log = logging.getLogger("magictime_core.nodes")
 
-def side(name: str, default: int) -> io.Int.Input:
+
+def side(name: str) -> io.Int.Input:
     tooltip = f"The {name} in pixels, from {MIN_SIDE}. 0 is the model's own: 512 for the release, and 96 for mini."
-    return io.Int.Input(name, default=default, min=0, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
+    return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
 
 
 class MagicTimeSampler(io.ComfyNode):
@@ -32,14 +34,14 @@ class MagicTimeSampler(io.ComfyNode):
                 io.Conditioning.Input("positive", tooltip="What the clip should show."),
                 io.Conditioning.Input("negative", tooltip="What the clip should not show."),
                 io.Vae.Input("vae", tooltip="The model's VAE, which turns latents into frames."),
-                side("width", Defaults.width),
-                side("height", Defaults.height),
+                side("width"),
+                side("height"),
                 io.Int.Input(
                     "frames",
-                    default=Defaults.frames,
-                    min=1,
+                    default=0,
+                    min=0,
                     max=4096,  # the model has a lower limit, and its message says what to do instead
-                    tooltip="The adapters fit the whole change into 16 frames. For a longer video, interpolate them.",
+                    tooltip="0 is the model's own, 16, which hold the whole change. For more, add Magic Video Length.",
                 ),
                 io.Int.Input(
                     "seed",
@@ -50,16 +52,17 @@ class MagicTimeSampler(io.ComfyNode):
                     tooltip="One seed gives one clip, here and on the command line.",
                 ),
                 io.Int.Input(
-                    "steps", default=Defaults.steps, min=1, max=TRAINING_STEPS - 1, tooltip="The number of DDIM steps."
+                    "steps", default=0, min=0, max=TRAINING_STEPS - 1, tooltip="The number of DDIM steps. 0 is the model's own: 25 for the release, and 10 for mini.",
                 ),
                 io.Float.Input(
                     "cfg",
-                    default=Defaults.cfg,
-                    min=1.0,
+                    default=0.0,
+                    min=0.0,
                     max=30.0,
                     step=0.1,
                     round=0.01,
-                    tooltip="How closely to follow the prompt. 1 ignores the negative prompt and is twice as fast.",
+                    tooltip="How closely to follow the prompt. 0 is the model's own: 8 for the release, and 2 for mini. "
+"1 ignores the negative prompt and is twice as fast.",
                 ),
                 io.Combo.Input(
                     "preset",
@@ -108,12 +111,14 @@ class MagicTimeSampler(io.ComfyNode):
         restyle: Any = None,
         restyle_strength: float = RESTYLE_STRENGTH,
     ) -> io.NodeOutput:
-        from magictime_core.comfyui.models import card_of
+        from magictime_core.comfyui.models import defaults_of
         from magictime_core.comfyui.pictures import check_vae, decode
         from magictime_core.comfyui.sampler import check_model, sample
 
-        own = card_of(model).defaults
+        own = defaults_of(model)
         width, height = width or own.width, height or own.height
+        frames, steps, cfg = frames or own.frames, steps or own.steps, cfg or own.cfg
+        warn_of_unused(negative, cfg, restyle, restyle_strength)
         check_model(model, frames, width, height)
         check_vae(vae, model)
         noise = draw_noise(seed, frames, width, height)
@@ -123,3 +128,16 @@ class MagicTimeSampler(io.ComfyNode):
         if previous_chapter is not None:
             latents = latents[1:]  # the chapter before has delivered that frame
         return io.NodeOutput(with_seed(decode(vae, latents), seed), {"samples": latents})
+
+
+def warn_of_unused(negative: Any, cfg: float, restyle: Any, restyle_strength: float) -> None:
+    from magictime_core.comfyui.text import is_written
+
+    if cfg < 1:
+        log.warning("A cfg below 1 leans towards the negative prompt. Use 1 or more, or 0 for the model's own.")
+    if cfg == 1 and is_written(negative):
+        log.warning("The negative prompt has no effect at cfg 1.")
+    if restyle is None and restyle_strength != RESTYLE_STRENGTH:
+        log.warning("restyle_strength has no effect until frames are connected to restyle.")
+    if restyle is not None and restyle_strength == 1:
+        log.warning("At a restyle_strength of 1, next to nothing of the footage is kept.")

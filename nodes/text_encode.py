@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from comfy_api.v0_0_2 import io
 
-from magictime_core.model.card import Defaults
+from magictime_core.comfyui.folders import AUTO
 from magictime_core.prompts import TAGS, TagChoice
 
 
@@ -21,15 +21,16 @@ class MagicTextEncode(io.ComfyNode):
                 io.String.Input(
                     "prompt",
                     multiline=True,
+                    placeholder="Describe a change, such as: a red flower blooms",
                     dynamic_prompts=True,
                     tooltip='Describe the change, or name its stages: "a rose: a bud -> half open -> in bloom".',
                 ),
                 io.String.Input(
                     "negative_prompt",
-                    default=Defaults.negative,
+                    default=AUTO,
                     multiline=True,
                     dynamic_prompts=True,
-                    tooltip="What to steer away from. It never gets the tags.",
+                    tooltip="What to steer away from. The word auto stands for the model's own negative prompt.",
                 ),
                 io.Combo.Input(
                     "tags",
@@ -48,6 +49,7 @@ class MagicTextEncode(io.ComfyNode):
 
     @classmethod
     def execute(cls, clip: Any, prompt: str, negative_prompt: str, tags: TagChoice, official: bool) -> io.NodeOutput:
-        from magictime_core.comfyui.text import encode, encode_positive
+        from magictime_core.comfyui.text import encode_negative, encode_positive
 
-        return io.NodeOutput(encode_positive(clip, prompt, tags, official), encode(clip, negative_prompt, official))
+        positive = encode_positive(clip, prompt, tags, official)
+        return io.NodeOutput(positive, encode_negative(clip, negative_prompt, official))

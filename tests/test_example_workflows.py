@@ -4,11 +4,14 @@ import json
 import shutil
 from functools import cache
 from itertools import combinations
+from uuid import uuid4
 
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from playwright.sync_api import expect
 from safetensors.torch import save_file
 
 from magictime_core.evaluation.change import measure
@@ -17,7 +20,8 @@ from magictime_core.weights.models import card_of, locate
 from magictime_core.weights.release import STYLES
 from tests.dataset.footage import Server as CaptionServer
 from tests.harness.comfyui import PACK, ROOT, until
-from tests.harness.workflows import PROMPT
+from tests.harness.transformer_workflows import SmallTransformer
+from tests.harness.workflows import PROMPT, error
 from training.mini.footage import example
 
 FOLDER, STORED = ROOT / "example_workflows", ROOT / "tests/fixtures/formats"
@@ -45,6 +49,13 @@ DROP = """([name, text]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], name + ".json", {type: "application/json"}));
     document.querySelector("#graph-canvas").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+}"""
+SET_AND_RUN = """async (values) => {
+    for (const widget of app.graph.nodes.flatMap((node) => node.widgets ?? []))
+        if (widget.name in values) widget.value = values[widget.name];
+    const done = new Promise((resolve) => app.api.addEventListener("execution_success", resolve, {once: true}));
+    await app.queuePrompt(0);
+    await done;
 }"""
 LOADED = "id => app.graph.id === id && !app.configuringGraph"
 
@@ -108,8 +119,7 @@ def stand_ins(comfyui, blank_rife):
     with CaptionServer() as captions:
         yield {
             "MagicModelLoader": {"name": "mini"},
-            "MagicTextEncode": {"prompt": PROMPT, "negative_prompt": MINI.negative},
-            "MagicTimeSampler": sampling,
+            "MagicTimeSampler": {"steps": 4},
             "MagicVideoLength": {"seconds": 1},
             "KSampler": sampling | {"scheduler": "simple"},  # mini starts from pure noise, which ddim_uniform skips
             "EmptyLatentImage": size,
@@ -189,9 +199,12 @@ def test_a_stored_workflow_with_every_node_keeps_its_meaning(comfyui, dropped):
         assert [output["type"] for output in node["outputs"]] == schema["output"][: len(node["outputs"])]
 
 
-def test_minis_workflow_has_minis_own_settings():
-    width, height, frames, _, _, steps, cfg, *_ = nodes_of("mini", "MagicTimeSampler")[0]["widgets_values"]
-    assert (width, height, frames, steps, cfg) == (MINI.width, MINI.height, MINI.frames, MINI.steps, MINI.cfg)
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_it_leaves_the_settings_to_the_model(name):
+    for sampler in nodes_of(name, "MagicTimeSampler"):
+        width, height, frames, _, _, steps, cfg, *_ = sampler["widgets_values"]
+        assert width == height == frames == steps == cfg == 0
+    assert all(node["widgets_values"][1] == "auto" for node in nodes_of(name, "MagicTextEncode"))
 
 
 @pytest.mark.parametrize("name", WORKFLOWS)
@@ -213,6 +226,8 @@ def test_a_newcomer_opens_minis_template_and_presses_run(comfyui, page):
     open_frontend(page, comfyui)
     page.get_by_role("button", name="Templates").click()
     page.get_by_role("dialog").get_by_text(PACK, exact=True).click()
+    cards = page.locator("[data-testid^='template-workflow-']")
+    expect(cards.first).to_have_attribute("data-testid", "template-workflow-mini", timeout=60_000)
     for name in WORKFLOWS:
         card = page.get_by_test_id(f"template-workflow-{name}")
         card.scroll_into_view_if_needed()
@@ -254,3 +269,57 @@ def test_it_runs_with_mini(comfyui, dropped, stand_ins, name):
     for preview in nodes_of(name, "PreviewAny"):
         assert run.outputs[str(preview["id"])]["text"][0]
     assert videos or "All about a flower." in str(run.outputs)
+    assert "magictime_warnings" not in str(run.outputs)
+
+
+def test_warnings_show_on_the_node_until_it_runs_without_them(canvas):
+    def run(**values):
+        canvas.evaluate(SET_AND_RUN, values)
+        return canvas.locator(".magictime-warnings")
+
+    def load():
+        workflow = WORKFLOWS["mini"] | {"id": str(uuid4())}
+        canvas.evaluate(DROP, [workflow["id"], json.dumps(workflow)])
+        canvas.wait_for_function(LOADED, arg=workflow["id"], polling=100)
+
+    quick = {"steps": 1, "cfg": 1, "seed": 5, "control_after_generate": "fixed"}
+    for _ in "run", "cached":
+        load()
+        expect(run(**quick, prompt="a dog runs")).to_contain_text("mini knows nothing")
+    saved = canvas.evaluate("async () => JSON.stringify(await app.graphToPrompt())")
+    assert "magictime_warnings" not in saved and "mini knows" not in saved
+    expect(run(prompt=PROMPT)).to_have_count(0)
+
+
+def test_a_rate_keeps_its_decimals(canvas):
+    typed = """() => {
+        const fps = LiteGraph.createNode("MagicVideoLength").widgets.find((widget) => widget.name === "fps");
+        return [29.97, 23.976].map((rate) => (fps.callback(rate), fps.value));
+    }"""
+    assert canvas.evaluate(typed) == [29.97, 23.976]
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "shift"),
+    [
+        ("cogvideox", "cogvideox-5b", None),
+        ("cogvideox", "cogvideox-2b", None),
+        ("wan-text-to-video", "wan2.1-1.3b", 8),
+        ("wan-first-and-last-frame", "wan2.1-flf2v-14b", 16),
+    ],
+)
+def test_a_transformer_gets_what_its_authors_pipeline_gives_it(host, dropped, tmp_path, name, variant, shift):
+    graph = dropped(name)["output"]
+    run = SmallTransformer(host, variant, tmp_path)
+    saved, found = run.workflow(graph)
+    with av.open(saved) as container:
+        assert [frame.width for frame in container.decode(video=0)] == [run.SIDE] * run.FRAMES
+    wanted = run.reference(graph, found[0].latents, shift)
+    assert len(found) == len(wanted) == run.STEPS
+    for ours, theirs in zip(found, wanted):
+        assert ours.timestep == pytest.approx(theirs.timestep, abs=1.5)
+        assert abs(ours.latents.std() / theirs.latents.std() - 1) < 0.05
+        assert torch.equal(ours.mask, theirs.mask)
+        if not run.from_pictures:  # whose VAE and CLIP differ here. Wan's two UniPC solvers differ a little too.
+            assert error(ours.latents, theirs.latents) < (0.03 if shift else 1e-3)
+    assert abs(found[0].latents.std() - 1) < 0.1

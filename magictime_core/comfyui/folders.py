@@ -13,15 +13,15 @@ from ..weights.kinds import AdapterKind
 
 Slot = AdapterKind | Literal["motion_module"]
 
-FOLDER, ANIMATEDIFF_FOLDER = "magictime", "animatediff_models"
-RELEASE, MINI, NONE = BUILT_IN = "release", "mini", "none"
+FOLDER, ANIMATEDIFF_FOLDER, MOTION_LORA_FOLDER = "magictime", "animatediff_models", "animatediff_motion_lora"
+AUTO, RELEASE, MINI, NONE = BUILT_IN = "auto", "release", "mini", "none"
 
-for name in FOLDER, ANIMATEDIFF_FOLDER:
+for name in FOLDER, ANIMATEDIFF_FOLDER, MOTION_LORA_FOLDER:
     folder_paths.add_model_folder_path(name, str(Path(folder_paths.models_dir, name)))
 
 
 def folders_for(slot: Slot) -> list[str]:
-    return [FOLDER, ANIMATEDIFF_FOLDER] if slot == "motion_module" else [FOLDER]
+    return [FOLDER, *{"motion_module": [ANIMATEDIFF_FOLDER], "temporal": [MOTION_LORA_FOLDER]}.get(slot, [])]
 
 
 def choices(slot: Slot) -> list[str]:

@@ -1,5 +1,6 @@
 """Our models as ComfyUI's MODEL, CLIP and VAE, and telling what a MODEL is."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.supported_models import SD15
 
 from ..errors import MagicTimeError
-from ..model.card import Architecture, ModelCard
+from ..model.card import Architecture, Defaults, ModelCard
 from ..weights import release
 from ..weights.checkpoint import read_checkpoint
 from ..weights.models import ModelFiles, locate
@@ -21,6 +22,10 @@ from .schedule import set_schedule
 
 CARD_KEY = "magictime_card"
 TRANSFORMERS = {"wan2.1": "wan", "cogvideox": "cogvideox"}  # the host's names for them, and our adapters'
+WAN_NEGATIVE = "still picture, overexposed, blurred, subtitles, worst quality, low quality"
+WAN = Defaults(width=832, height=480, frames=81, steps=50, cfg=5.0, negative=WAN_NEGATIVE, fps=16.0)
+WAN_5B = replace(WAN, width=1280, height=704, frames=121, fps=24.0)
+COGVIDEOX = Defaults(width=720, height=480, frames=49, steps=50, cfg=6.0, negative="", fps=8.0)
 
 Loaded = tuple[ModelPatcher, comfy.sd.CLIP, comfy.sd.VAE]
 
@@ -36,6 +41,17 @@ def backbone_of(model: ModelPatcher) -> str:
 def card_of(model: ModelPatcher) -> ModelCard:
     """An SD1.5 model from a stock loader has the release's sizes."""
     return model.get_attachment(CARD_KEY) or ModelCard()
+
+
+def defaults_of(model: ModelPatcher) -> Defaults:
+    wan = WAN_5B if model.get_model_object("latent_format").latent_channels == 48 else WAN
+    return {"sd15": card_of(model).defaults, "wan": wan, "cogvideox": COGVIDEOX}[backbone_of(model)]
+
+
+def default_negative(clip: comfy.sd.CLIP) -> str:
+    """The negative prompt of the model that a text encoder belongs to."""
+    transformers = {"umt5xxl": WAN, "t5xxl": COGVIDEOX}
+    return transformers.get(next(iter(clip.tokenize(""))), card_of(clip.patcher).defaults).negative
 
 
 def load(name: str) -> Loaded:
@@ -66,7 +82,9 @@ def load_small(files: ModelFiles) -> Loaded:
     model = ModelPatcher(network, device, memory.unet_offload_device())
     model.set_attachments(CARD_KEY, card)
     set_schedule(model, card.objective)
-    return model, small_clip(files.checkpoint, sizes, config), vae
+    clip = small_clip(files.checkpoint, sizes, config)
+    clip.patcher.set_attachments(CARD_KEY, card)
+    return model, clip, vae
 
 
 def small_clip(checkpoint: Path, sizes: Architecture, config: SD15) -> comfy.sd.CLIP:

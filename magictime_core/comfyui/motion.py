@@ -20,7 +20,6 @@ from ..errors import MagicTimeError
 from ..model.forward import Control, Forward
 from ..model.predictor import Predictor
 from ..model.tuning import best_ops
-from . import messages
 from .layers import HostWeights, alteration
 from .stages import Conds, per_frame
 
@@ -103,14 +102,12 @@ def foreign_patch(executor: WrapperExecutor, options: Options) -> str | None:
     return f"another node patches the UNet ({', '.join(names)})" if names else None
 
 
-@messages.on_node()
 def prepare(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, conds: Conds, **named: Any) -> Any:
     """Before any sampler. The host makes room in proportion to the batch, and uses this shape for nothing else."""
     roomier = [math.ceil(shape[0] * (1 + MOTION_ACTIVATIONS)), *shape[1:]]
     return executor(model, roomier, per_frame(conds, shape[0]), **named)
 
 
-@messages.on_node()
 def sample_clip(
     executor: WrapperExecutor, guider: Any, sigmas: Tensor, extra: Options, callback: Any, noise: Tensor, *rest: Any
 ) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import sampling
 from ..errors import MagicTimeError
 from ..model import pictures
+from ..model.card import ModelCard
 from ..model.forward import Forward
 from ..model.tuning import best_ops
 from .layers import HostWeights, alteration
@@ -25,8 +26,10 @@ def check_vae(vae: VAE, model: ModelPatcher) -> None:
     vae.throw_exception_if_invalid()
     network, width = vae.first_stage_model, card_of(model).architecture.vae_widths[0]
     other_size = type(network) is AutoencoderKL and network.decoder.conv_out.in_channels != width
-    if other_size or vae.latent_channels != 4 or vae.upscale_ratio != 8:
+    if vae.latent_channels != 4 or vae.upscale_ratio != 8 or (other_size and card_of(model) == ModelCard()):
         raise MagicTimeError("This VAE belongs to another model. Use the one from the node that loads the model.")
+    if other_size:
+        log.warning("mini learned with a VAE of its own, so this one will give wrong colours and shapes.")
 
 
 def decode(vae: VAE, latents: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from ..directing import Given, direct
 from ..errors import MagicTimeError
 from ..presets import Plan, Preset, plan_steps
 from . import motion
-from .models import backbone_of, card_of
+from .models import backbone_of
 from .schedule import objective_of
 
 Conditioning = list[Any]
@@ -57,7 +57,6 @@ def check_model(model: ModelPatcher, frames: int, width: int, height: int) -> No
             "Loader, and choose a motion_module there."
         )
     sampling.check_shape(frames, width, height, network.model.max_frames)
-    sampling.warn_if_untrained(card_of(model).defaults, frames, width, height)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,24 @@
-"""Our noise schedule as ComfyUI's `model_sampling`, so that every sampler node uses it."""
+"""A model's true noise schedule as ComfyUI's `model_sampling`, so that every sampler node uses it."""
+
+import logging
 
 from comfy.model_patcher import ModelPatcher
-from comfy.model_sampling import EPS, V_PREDICTION, ModelSamplingDiscrete
+from comfy.model_sampling import EPS, V_PREDICTION, ModelSamplingDiscrete, rescale_zero_terminal_snr_sigmas
+from torch import Tensor
 
 from ..model.card import Objective
 from ..schedule import all_sigmas
 
+log = logging.getLogger(__name__)
 
-class PredictsNoise(ModelSamplingDiscrete, EPS):
+COGVIDEOX_2B_SNR_SHIFT = 3.0
+
+
+class Epsilon(ModelSamplingDiscrete, EPS):
     pass
 
 
-class PredictsVelocity(ModelSamplingDiscrete, V_PREDICTION):
+class VPrediction(ModelSamplingDiscrete, V_PREDICTION):
     pass
 
 
@@ -19,7 +26,28 @@ def objective_of(model: ModelPatcher) -> Objective:
     return "velocity" if isinstance(model.get_model_object("model_sampling"), V_PREDICTION) else "noise"
 
 
+def has_own_schedule(model: ModelPatcher) -> bool:
+    return isinstance(model.get_model_object("model_sampling"), Epsilon | VPrediction)
+
+
 def set_schedule(model: ModelPatcher, objective: Objective) -> None:
-    schedule: ModelSamplingDiscrete = {"noise": PredictsNoise, "velocity": PredictsVelocity}[objective]()
-    schedule.set_sigmas(all_sigmas(objective))
+    """The schedule that motion modules are trained on."""
+    replace_schedule(model, {"noise": Epsilon, "velocity": VPrediction}[objective](), all_sigmas(objective))
+
+
+def set_cogvideox_schedule(model: ModelPatcher) -> None:
+    """The host's own never scales the network's input to unit variance, and lacks the 2B's shift."""
+    config = model.model.model_config
+    shift = 1.0 if config.unet_config["use_rotary_positional_embeddings"] else COGVIDEOX_2B_SNR_SHIFT
+    schedule = VPrediction(config, zsnr=False)
+    replace_schedule(model, schedule, rescale_zero_terminal_snr_sigmas(schedule.sigmas.double() * shift**0.5))
+
+
+def replace_schedule(model: ModelPatcher, schedule: ModelSamplingDiscrete, sigmas: Tensor) -> None:
+    if "model_sampling" in model.object_patches and not has_own_schedule(model):
+        log.warning(
+            "This node sets the noise schedule that the model was trained on, in place of the one from the Model "
+            "Sampling node before it. To use that one, put it after this node."
+        )
+    schedule.set_sigmas(sigmas)
     model.add_object_patch("model_sampling", schedule)

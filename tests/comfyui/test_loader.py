@@ -145,7 +145,7 @@ def test_adapter_t_is_never_applied_twice(mini, files, folder):
         mini.adapted(**chosen, motion_has_temporal="yes")
     assert torch.equal(result(mini, **chosen, motion_has_temporal="no"), result(mini))
     assert torch.equal(result(mini, **chosen, temporal_adapter="none"), result(mini, temporal_adapter="none"))
-    with pytest.raises(MagicTimeError, match="already has a temporal adapter"):
+    with pytest.raises(MagicTimeError, match="must not be applied twice"):
         mini.adapted(mini.model, mini.clip, **NO_FILES | {"temporal_adapter": "mini"})
 
 
@@ -157,6 +157,50 @@ def test_loaders_can_be_chained(mini):
     assert torch.equal(mini.latents(first), without)
     with pytest.raises(MagicTimeError, match="already has temporal layers"):
         mini.adapted(first, clip)
+
+
+def second_loader(host, mini, **files):
+    return host.call("MagicAdapterLoader", model=mini.model, clip=mini.clip, **files)[0]
+
+
+def test_a_second_change_stacks_with_default_inputs(host, mini, files, folder):
+    own = read_adapter(files.adapters["temporal"], "temporal")
+    halved = {name: replace(change, scale=change.scale / 2) for name, change in own.layers.items()}
+    write_adapter(folder / "second.safetensors", replace(own, layers=halved))
+    stacked = mini.latents(second_loader(host, mini, temporal_adapter="second.safetensors"))
+    assert error(stacked, result(mini, temporal_strength=1.5)) < 1e-4
+    assert torch.equal(mini.latents(second_loader(host, mini)), mini.latents())
+    shutil.copy(files.adapters["spatial"], folder / "renamed.safetensors")
+    with pytest.raises(MagicTimeError, match="must not be applied twice"):
+        second_loader(host, mini, spatial_adapter="renamed.safetensors")
+
+
+def test_an_adapter_that_was_trained_on_from_the_models_own_does_not_repeat_it(host, mini, files, folder):
+    own = read_adapter(files.adapters["temporal"], "temporal")
+    more = {name: replace(change, scale=1.25 * change.scale) for name, change in own.layers.items()}
+    write_adapter(folder / "more.safetensors", replace(own, layers=more, base={"model": "mini", "adapters": "keep"}))
+    stacked = mini.latents(second_loader(host, mini, temporal_adapter="more.safetensors"))
+    assert error(stacked, result(mini, temporal_strength=1.25)) < 1e-4
+
+
+@pytest.mark.parametrize(("base", "others"), [("none", "none"), ("keep", "mini")])
+def test_auto_adds_the_models_adapters_only_beside_those_trained_with_them(mini, files, folder, base, others):
+    own = read_adapter(files.adapters["temporal"], "temporal")
+    write_adapter(folder / f"{base}.safetensors", replace(own, base={"model": "mini", "adapters": base}))
+    found = result(mini, **dict.fromkeys(NO_FILES, "auto") | {"temporal_adapter": f"{base}.safetensors"})
+    assert torch.equal(found, result(mini, spatial_adapter=others, text_adapter=others))
+
+
+def test_a_camera_lora_goes_beside_t(host, mini, files):
+    block = "down_blocks.0.motion_modules.0.temporal_transformer.transformer_blocks.0.attention_blocks.0"
+    eye, lora = torch.eye(files.card.architecture.widths[0]), f"{block}.processor.to_v_lora"
+    (host.models / "animatediff_motion_lora").mkdir(exist_ok=True)
+    factors = {f"{lora}.down.weight": eye / 4, f"{lora}.up.weight": eye}
+    torch.save(factors, host.models / "animatediff_motion_lora/pan.ckpt")
+    model = second_loader(host, mini, temporal_adapter="pan.ckpt", temporal_strength=0.5)
+    before, after = (each.get_additional_models()[0].patches for each in (mini.model, model))
+    assert [name for name in after if len(after[name]) > len(before.get(name, []))] == [f"{block}.to_v.weight"]
+    assert error(mini.latents(model), mini.latents()) > 1e-3
 
 
 def test_adapter_t_needs_a_motion_module(mini):

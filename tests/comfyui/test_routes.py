@@ -106,7 +106,9 @@ def test_controlnet(host, mini, both_routes, controlnet):
 
 def test_a_prompt_for_each_frame(mini, both_routes):
     rows = [mini.encode(f"a {colour} flower blooms")[0][0][0] for colour in ("red", "blue", "pink", "yellow")]
-    assert error(both_routes(mini.latents, positive=[[torch.cat(rows), {}]]), mini.latents()) > DIFFERENT
+    assert (
+        error(both_routes(mini.latents, positive=[[torch.cat(rows), mini.positive[0][1]]]), mini.latents()) > DIFFERENT
+    )
 
 
 def test_areas_and_unbatched_conditions(host, mini, both_routes):

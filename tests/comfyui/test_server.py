@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from magictime_core.model.card import Defaults
 from magictime_core.weights.models import locate
 from tests.harness.comfyui import NEWEST, PACK, ROOT, require, until
 from tests.harness.workflows import PROMPT, error, mini_graph
@@ -80,12 +81,14 @@ def test_every_node_has_tooltips_and_a_help_page(comfyui, request, version):
         page = server.read(f"/extensions/{PACK}/docs/{name}.md").decode()
         for widget, (_, options) in (node["input"]["required"] | node["input"].get("optional", {})).items():
             assert options["tooltip"] and f"`{widget}`" in page, f"{name}.{widget}"
+        assert "|---" not in page, f"The help panel is too narrow for the table of {name}."
 
 
-def test_the_samplers_defaults_are_the_papers(comfyui):
+def test_the_samplers_defaults_are_the_models_own_and_the_releases_are_the_papers(comfyui):
     inputs = comfyui.request("/object_info/MagicTimeSampler")["MagicTimeSampler"]["input"]["required"]
-    defaults = [inputs[name][1]["default"] for name in ("frames", "width", "height", "steps", "cfg")]
-    assert defaults == [16, 512, 512, 25, 8]
+    paper = {"frames": 16, "width": 512, "height": 512, "steps": 25, "cfg": 8}
+    assert {name: getattr(Defaults(), name) for name in paper} == paper
+    assert all(inputs[name][1]["default"] == 0 for name in paper)
 
 
 def test_a_mistake_is_one_message(comfyui):
