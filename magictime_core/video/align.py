@@ -15,7 +15,7 @@ from .series import jitter, key_blocks, running_median, trend
 IDENTITY = np.array([1, 0], complex)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 RADIUS = 0.35  # a typical pixel's distance from the centre, which makes a turn comparable with a shift
-LEAST_SHAKE, LEAST_BUMP = 0.15 / 512, 1 / 512
+LEAST_SHAKE, LEAST_BUMP = 0.25 / 512, 1.5 / 512
 MOST_CROP = 0.65  # of each side is always kept
 MATCH = 0.3  # the correlation of textures below which two pictures have nothing to be aligned by
 EXPLAINED = 0.7  # undoing a true move of the camera leaves at most this much of the difference between two frames
@@ -73,7 +73,13 @@ def warp(frame: np.ndarray, pose: np.ndarray, size: Size) -> np.ndarray:
     step = pose[0] * min(width / size[0], height / size[1])
     corner = complex(width, height) / 2 + pose[1] * max(width, height) - step * complex(*size) / 2
     matrix = step.real, -step.imag, corner.real, step.imag, step.real, corner.imag
-    return np.array(Image.fromarray(frame).transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC))
+    ground = tuple(np.median(border(frame), axis=0).astype(int).tolist())
+    picture = Image.fromarray(frame)
+    return np.array(picture.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=ground))
+
+
+def border(picture: np.ndarray) -> np.ndarray:
+    return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
 
 
 def texture(grey: np.ndarray) -> np.ndarray:
@@ -144,26 +150,28 @@ def track(grey: np.ndarray) -> np.ndarray:
     return poses
 
 
-def stabilise(grey: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Poses that undo bumps and shake in uint8 thumbnails. Smooth moves stay: they are a slider's or the subject's."""
+def stabilise(grey: np.ndarray, times: np.ndarray, tracked: np.ndarray) -> np.ndarray:
+    """Poses that undo bumps and shake, given `track(grey)`. Smooth moves stay: they are a slider's or the subject's."""
     still = np.tile(IDENTITY, (len(grey), 1))
     if len(grey) < 3:
         return still
-    poses = track(grey)
-    path = np.stack([np.log(np.abs(poses[:, 0])), np.unwrap(np.angle(poses[:, 0]))], -1) * RADIUS
-    path = np.hstack([path, poses[:, 1:].real, poses[:, 1:].imag])
-    shake, gaps = jitter(path[:, 2:]), np.diff(times)[:, None]
-    speed = running_median(np.diff(path, axis=0) / gaps, min(7, len(gaps) - 1), "reflect")
-    surprises = np.diff(path, axis=0) - speed * gaps
-    jumps = np.append(False, np.linalg.norm(surprises, axis=1) > max(LEAST_BUMP, 6 * shake))
-    line, levels = trend(times, path, jumps)
 
     def is_camera(frame: int) -> bool:
-        move = compose(poses[frame], invert(poses[frame - 1]))
+        move = compose(tracked[frame], invert(tracked[frame - 1]))
         return _is_explained(grey[frame - 1].astype(np.float32), grey[frame].astype(np.float32), move)
 
+    scale, shift = tracked.T
+    path = np.stack([RADIUS * np.log(np.abs(scale)), RADIUS * np.unwrap(np.angle(scale)), shift.real, shift.imag], -1)
+    steps, gaps = np.diff(path, axis=0), np.diff(times)[:, None] / np.diff(times).min()
+    velocity = running_median(steps / gaps, min(7, len(steps) - 1), "reflect")
+    speed, shake = np.linalg.norm(velocity, axis=1), max(map(jitter, path.T))
     trials = np.unique(np.linspace(1, len(grey) - 1, 12).astype(int))
-    shaky = shake > LEAST_SHAKE and np.mean([is_camera(frame) for frame in trials]) > 1 / 3
+    shaky = shake > max(LEAST_SHAKE, np.median(speed) / 2) and np.mean(list(map(is_camera, trials))) > 1 / 3
+
+    # Over a night, where the camera would have got to is less certain.
+    least = LEAST_BUMP + (4 * shake + 2 * speed) * np.sqrt(gaps[:, 0]) + shake * gaps[:, 0]
+    jumps = np.append(False, np.linalg.norm(steps - velocity * gaps, axis=1) > least)
+    line, levels = trend(times, path, jumps, hidden=5 * shaky)
     bumps = np.diff(levels, axis=0, prepend=levels[:1])
     bumps[[frame for frame in np.flatnonzero(jumps) if not is_camera(frame)]] = 0
     if _is_one_way(bumps[bumps.any(axis=1)]):
@@ -172,7 +180,7 @@ def stabilise(grey: np.ndarray, times: np.ndarray) -> np.ndarray:
     if not unwanted.any():
         return still
     kept = np.ascontiguousarray(path - unwanted + np.median(unwanted, axis=0)).view(complex)
-    return compose(poses, invert(np.stack([np.exp(kept[:, 0] / RADIUS), kept[:, 1]], -1)))
+    return compose(tracked, invert(np.stack([np.exp(kept[:, 0] / RADIUS), kept[:, 1]], -1)))
 
 
 def _is_explained(first: np.ndarray, second: np.ndarray, move: np.ndarray) -> bool:

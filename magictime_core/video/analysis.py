@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from .align import IDENTITY, LUMA, correlation, register, warp
+from .align import IDENTITY, warp
 from .choice import check_count, frames_at
 from .cleaning import ROW, clean_scene
 from .clips import Clip, ClipInfo, Size
@@ -18,12 +18,12 @@ from .exposure import relight
 from .pictures import fit_frame
 from .progress import LEAST_CHANGED
 from .read import Reader, probe, stream_frames
+from .scenes import scene_starts
 from .series import runs
 
 VERSION = 1  # rises whenever a clip may get other frames or corrections, so that caches can tell
 MAX_SAMPLES = 2048
 SMALLEST = 24  # pixels on a thumbnail's side
-SAME_SCENE = 0.5  # the correlation of textures
 REASONS = {
     "night": "night or twilight",
     "infrared": "infrared night",
@@ -168,46 +168,30 @@ def analyse(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[in
     """Clean each scene on its own. Scenes share the progress by their number of usable frames."""
     numbers, thumbnails = samples.numbers, samples.thumbnails
     rows = np.zeros(len(numbers), ROW)
-    cuts = _scene_cuts(samples, cuts)
-    for first, last in fades:
-        rows["reason"][(numbers >= first) & (numbers <= last)] = "fade"
+    places = np.searchsorted(numbers, cuts)
+    mixed = np.zeros(len(numbers), bool)
+    for fade in (spans := [slice(*np.searchsorted(numbers, (first, last + 1))) for first, last in fades]):
+        mixed[fade] = True
+    starts = scene_starts(thumbnails, places, mixed)
+    for fade in spans:
+        if any(fade.start <= start <= fade.stop for start in starts):
+            rows["reason"][fade] = "fade"
     rows["reason"][np.isin(numbers, list(samples.damaged))] = "damaged"
     done, changed = 0.0, 0.0
-    for start, stop in pairwise(np.unique([0, *np.searchsorted(numbers, cuts), len(numbers)])):
+    for start, stop in pairwise([0, *starts, len(numbers)]):
         scene, share = clean_scene(thumbnails[start:stop], numbers[start:stop], rows["reason"][start:stop])
         length = max(1, (scene["reason"] == "").sum())
         scene["progress"] = done + scene["progress"] * (length - 1)
         rows[start:stop], done, changed = scene, done + length, max(changed, share)
     rows["progress"] /= max(1, done - 1)
+    cuts = [cut for cut, place in zip(cuts, places) if place in starts or _is_jump_cut(rows[place - 1 : place + 1])]
     return Analysis(samples.frames, numbers, rows, cuts, changed)
 
 
-def _scene_cuts(samples: Samples, cuts: Sequence[int]) -> list[int]:
-    """A cut stands unless the same view goes on after it, or is back after a short interruption."""
-    edges = [0, *np.searchsorted(samples.numbers, cuts).tolist(), len(samples.numbers)]
-
-    def same_view(earlier: int, later: int) -> bool:
-        (start, stop), (next_start, next_stop) = edges[earlier : earlier + 2], edges[later : later + 2]
-        if start == stop or next_start == next_stop:
-            return False
-        pairs = (stop - 1, next_start), (stop - 1 - min(8, (stop - start) // 2), min(next_start + 8, next_stop - 1))
-        greys = (samples.thumbnails[list(pair)] @ LUMA for pair in pairs)
-        return any(correlation(one, other, register(one, other[None])[0]) > SAME_SCENE for one, other in greys)
-
-    standing, shot, scene_start = [], 0, 0
-    while shot < len(cuts):
-        for later in range(shot + 1, min(shot + 4, len(cuts)) + 1):
-            away, around = (
-                edges[later] - edges[shot + 1],
-                edges[shot + 1] - scene_start + edges[later + 1] - edges[later],
-            )
-            if away <= around / 3 and same_view(shot, later):
-                shot = later
-                break
-        else:
-            standing.append(cuts[shot])
-            shot, scene_start = shot + 1, edges[shot + 1]
-    return standing
+def _is_jump_cut(pair: np.ndarray) -> bool:
+    """A cut within one view, which no visitor, light or bump explains."""
+    same_light, same_pose = np.ptp(pair["gains"], axis=0).max() < 0.05, (pair["pose"][0] == pair["pose"][-1]).all()
+    return bool(np.isin(pair["reason"], ("", "still")).all() and same_light and same_pose)
 
 
 def stream_clean(

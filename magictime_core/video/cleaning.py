@@ -3,13 +3,13 @@
 import numpy as np
 
 from . import exposure, usable
-from .align import IDENTITY, LUMA, blur, crop_to_common, grid, sample, stabilise
+from .align import IDENTITY, LUMA, blur, border, crop_to_common, grid, sample, stabilise, track
 from .progress import LEAST_CHANGED, measure_progress, moving_span
-from .series import running_median
+from .series import chunks, running_median
 
 CELLS = 40  # along the longer side of the pictures in which light and change are measured
-CHUNK = 32  # thumbnails that are floats at one time
-GROSS, FINE = 12, 4  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
+SLIDE = 0.12  # of the picture: a camera that travels further does so on purpose
+GROSS, FINE = 9, 3  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
 
 # What is known of a frame. `reason` is a key of `analysis.REASONS`, or empty. `doubt`, from 0 to 1, is how unlike its
 # neighbours it is. `gains` and `whites` are for `exposure.relight`, and `pose` is for `align.warp`.
@@ -28,10 +28,14 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     if len(kept) < 2:
         return rows, 0.0
 
-    poses = stabilise(grey[kept], times[kept])
+    tracked = track(grey[kept])
+    poses = stabilise(grey[kept], times[kept], tracked)
     if (poses != IDENTITY).any():
-        poses = crop_to_common(poses, *grey.shape[:0:-1])
-        cells[kept] = _aligned_cells(thumbnails, kept, poses)
+        # Light and change are best measured where nothing moves at all, not even smoothly.
+        locked = tracked if np.abs(tracked - poses).max() < SLIDE else poses
+        cells[kept] = _aligned_cells(thumbnails, kept, crop_to_common(locked, *grey.shape[:0:-1]))
+        if not all(_is_plain(border(thumbnails[frame])) for frame in kept[:: len(kept) // 8 + 1]):
+            poses = crop_to_common(poses, *grey.shape[:0:-1])
     light = exposure.track_light(cells[kept])
     flash = usable.find_flashes(light @ LUMA)
     rows["reason"][kept[flash]] = "flash"
@@ -45,7 +49,7 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     rows["reason"][kept[blocked]] = "blocked"
     kept, cells = kept[~blocked], cells[~blocked]
 
-    progress, changed = measure_progress(cells)
+    progress, changed = measure_progress(exposure.without_light(cells))
     rows["progress"] = np.interp(times, times[kept], progress)
     rows["doubt"][kept] = _doubts(cells, rows["gains"][kept])
     if changed >= LEAST_CHANGED:
@@ -64,21 +68,26 @@ def _screen(reasons: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:
     if night.all():
         return
     infrared = np.flatnonzero(~night)[usable.find_infrared(cells[whole[~night]])]
-    reasons[whole[infrared]], night[infrared] = "infrared", True
+    reasons[whole[infrared]], night[infrared] = np.where(light[infrared] > exposure.KNEE[0], "flash", "infrared"), True
     reasons[whole[usable.find_twilight(light, night)]] = "night"
 
     lit = np.flatnonzero(reasons == "")
     if len(lit) < 4:
         return
     light = light[np.searchsorted(whole, lit)]
-    blocked = usable.find_blocked(cells[lit] * (np.median(light) / light)[:, None, None], GROSS)
+    blocked = usable.find_blocked(cells[lit] * (np.median(light) / light)[:, None, None], GROSS, tolerance=12)
     reasons[lit[usable.find_fog(detail[lit] / light)]] = "fog"
     reasons[lit[blocked]] = "blocked"
     reasons[lit[usable.find_flashes(np.log(light))]] = "flash"
 
 
-def _cell_shape(height: int, width: int, longer: int = CELLS) -> tuple[int, int]:
-    return max(2, round(height * longer / max(height, width))), max(2, round(width * longer / max(height, width)))
+def _is_plain(pixels: np.ndarray) -> bool:
+    """A plain backdrop can be extended. A crop might cut the subject."""
+    return bool(np.abs(pixels - np.median(pixels, axis=0)).max() < 8)
+
+
+def _cell_shape(height: int, width: int) -> tuple[int, int]:
+    return max(2, round(height * CELLS / max(height, width))), max(2, round(width * CELLS / max(height, width)))
 
 
 def _planes(thumbnails: np.ndarray) -> np.ndarray:
@@ -91,8 +100,7 @@ def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     shape = _cell_shape(height, width)
     grey, detail = np.empty((count, height, width), np.uint8), np.empty(count, np.float32)
     cells = np.empty((count, 3, shape[0] * shape[1]), np.float32)
-    for start in range(0, count, CHUNK):
-        part = slice(start, start + CHUNK)
+    for part in chunks(count):
         planes = _planes(thumbnails[part])
         grey[part] = luma = (LUMA @ planes.reshape(len(planes), 3, -1)).reshape(-1, height, width) + 0.5
         cells[part] = blur(planes, max(height, width) / CELLS / 2, shape).reshape(len(planes), 3, -1)
@@ -103,9 +111,9 @@ def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def _aligned_cells(thumbnails: np.ndarray, frames: np.ndarray, poses: np.ndarray) -> np.ndarray:
     height, width = thumbnails.shape[1:3]
     points, parts = grid(*_cell_shape(height, width)), []
-    for start in range(0, len(frames), CHUNK):
-        blurred = blur(_planes(thumbnails[frames[start : start + CHUNK]]), max(height, width) / CELLS / 2)
-        parts.append(sample(blurred, poses[start : start + CHUNK], points)[0].reshape(len(blurred), 3, -1))
+    for part in chunks(len(frames)):
+        blurred = blur(_planes(thumbnails[frames[part]]), max(height, width) / CELLS / 2)
+        parts.append(sample(blurred, poses[part], points)[0].reshape(len(blurred), 3, -1))
     return np.concatenate(parts)
 
 

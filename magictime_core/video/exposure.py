@@ -8,16 +8,17 @@ import numpy as np
 
 from .series import jitter, key_blocks, masked_median, trend
 
-DARKEST, BRIGHTEST = 12, 246  # levels between which a pixel follows the light
+DARKEST, BRIGHTEST = 20, 246  # levels between which a pixel follows the light
 KNEE = 236, 252  # over these levels a pixel passes for burnt out
-LEAST_FLICKER, LEAST_DRIFT = 0.006, 0.015
-STEADY = 0.02  # two cells of a background keep their ratio to within this
+LEAST_FLICKER, STRONG_FLICKER = 0.01, 0.025
+STEADY, ALIKE = 0.015, 0.04  # how closely a steady cell keeps its colour, and two of a background their ratio
 LEAST_BACKGROUND = 0.2  # of the picture
 SWITCH = 0.3  # a lasting step of this size is a lamp or a setting
 # A slow change of the whole picture beyond these is the subject's. They are in brightness, from blue to amber, and
 # from magenta to green. Daylight and white balance hardly move along the last; leaves and fruit do.
 COLOUR_AXES = np.array([[0.3, 0.6, 0.1], [1, 0, -1], [-0.5, 1, -0.5]])
 MOST_DRIFT = np.array([0.5, 0.65, 0.18])
+LEAST_DRIFT = np.array([0.1, 0.1, 0.05])  # a clean clip has this much
 
 
 def logarithms(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,11 +50,11 @@ def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray) -> np.ndarray
     if background.any():
         light = _background_light(logs[..., background], valid[..., background], times, flicker)
         drift = _slow_part(times, light, most_pieces=2)
-        unwanted = light - _slow_part(times, light) if _is_beyond_light(drift) else light
+        unwanted = light - _slow_part(times, light) if _exceeds(drift, MOST_DRIFT) else light
     else:
-        unwanted = flicker * _is_flicker(cells, light)
+        unwanted = flicker * (_is_flicker(cells, light) or (jitter(light) > STRONG_FLICKER and valid.mean() > 0.6))
     unwanted = unwanted - np.median(unwanted, axis=0)
-    steady = jitter(unwanted) < LEAST_FLICKER and np.abs(unwanted).max() < 2 * LEAST_DRIFT
+    steady = jitter(unwanted) < LEAST_FLICKER and not _exceeds(unwanted, LEAST_DRIFT)
     return np.exp(-unwanted * (not steady))
 
 
@@ -63,8 +64,8 @@ def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> n
     return trend(times, light, switches, most_pieces)[0]
 
 
-def _is_beyond_light(drift: np.ndarray) -> bool:
-    return bool((np.ptp(drift @ COLOUR_AXES.T, axis=0) > MOST_DRIFT).any())
+def _exceeds(light: np.ndarray, limits: np.ndarray) -> bool:
+    return bool((np.ptp(light @ COLOUR_AXES.T, axis=0) > limits).any())
 
 
 def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:
@@ -73,23 +74,22 @@ def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:
     earlier, later = cells[frames - 1], cells[frames]
     relit = np.where(earlier < BRIGHTEST, earlier * np.exp(light[frames] - light[frames - 1])[..., None], later)
     left, whole = (np.abs(later - each).sum((1, 2)) for each in (relit.clip(max=255), earlier))
-    return bool(jitter(light) > LEAST_FLICKER and np.median(left / (whole + 1)) < 0.75)
+    return bool(np.median(left / (whole + 1)) < 0.75)
 
 
 def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """The largest set of cells whose colours keep their ratios throughout, or none. Steady cells count thrice."""
-    parts = np.array_split(np.arange(len(logs)), min(12, len(logs)))
-    courses = np.stack(
-        [masked_median(logs[part[:: len(part) // 16 + 1]], valid[part[:: len(part) // 16 + 1]], 0) for part in parts]
-    )
-    candidates = np.flatnonzero(np.isfinite(courses).mean((0, 1)) > 0.6)
+    parts = [part[:: len(part) // 16 + 1] for part in np.array_split(np.arange(len(logs)), min(12, len(logs)))]
+    courses = np.stack([masked_median(logs[part], valid[part], 0) for part in parts])
+    candidates = np.flatnonzero(np.isfinite(courses).mean((0, 1)) > 0.1)
     background = np.zeros(logs.shape[-1], bool)
     if not len(candidates):
         return background
     courses = courses[..., candidates]
     seeds = courses[..., :: len(candidates) // 48 + 1]
-    alike = _spread(courses[:, :, None] - seeds[..., None]) < STEADY
-    support = alike.sum(axis=1) * np.where(_spread(seeds) < LEAST_DRIFT, 3, 1)
+    contrast = logs[len(logs) // 2].std(axis=-1).mean()  # where all is faint, so is the subject's change
+    alike = _spread(courses[:, :, None] - seeds[..., None]) < np.clip(contrast / 5, STEADY, ALIKE)
+    support = alike.sum(axis=1) * np.where(_spread(seeds) < STEADY, 3, 1)
     if support.max() >= LEAST_BACKGROUND * len(background):
         background[candidates[alike[support.argmax()]]] = True
     return background
@@ -116,6 +116,14 @@ def _background_light(logs: np.ndarray, valid: np.ndarray, times: np.ndarray, fl
         ]
         light = flicker + np.stack(filled, -1)
     return light
+
+
+def without_light(cells: np.ndarray) -> np.ndarray:
+    """The cells without any change of colour that they all share, unless that is most of what changes."""
+    logs = np.log(cells + DARKEST)
+    light = np.median(logs - logs[len(logs) // 2], axis=-1, keepdims=True)
+    rest = np.exp(logs - light) - DARKEST
+    return rest if rest.var(axis=0).sum() > cells.var(axis=0).sum() / 4 else cells
 
 
 def white_points(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:

@@ -9,12 +9,14 @@ import math
 import numpy as np
 
 from .align import LUMA
-from .series import jitter, running_median, runs
+from .series import chunks, jitter, running_median, runs
 
 BLACK = 20
 NIGHT, TWILIGHT = 0.4, 0.85  # of the day's brightness
 MONOCHROME = 0.02
 FLASH = 0.35  # as a logarithm of the light
+FAINT = 14  # levels
+RETURN = 2.5  # how many times more a skip costs than a step between the same two frames
 FOG, MIST = 0.62, 0.92  # of the usual detail
 
 
@@ -50,7 +52,7 @@ def find_twilight(light: np.ndarray, night: np.ndarray) -> np.ndarray:
     twilight = np.zeros(len(light), bool)
     for start, stop in runs(~night):
         day = np.arange(start, stop)
-        for frames in [day] * (start > 0) + [day[::-1]] * (stop < len(light)):
+        for frames in (day, day[::-1]) if len(runs(night)) > 1 else [day] * (start > 0) + [day[::-1]] * (stop < len(light)):
             nearer = frames[: len(frames) // 2 + 1]
             dim = int(np.argmax(light[nearer] >= TWILIGHT * np.quantile(light[nearer], 0.6)))
             twilight[frames[: dim + min(math.ceil(dim / 2) + (dim > 0), len(frames) // 8)]] = True
@@ -73,7 +75,7 @@ def find_fog(detail: np.ndarray) -> np.ndarray:
     return fog
 
 
-def find_blocked(cells: np.ndarray, least: float) -> np.ndarray:
+def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.ndarray:
     """Stretches that begin with a jolt, and after which the scene is back. `least` is the faintest jolt, in levels.
 
     They are what the cheapest path through the frames skips. A step costs the squared difference that it has beyond
@@ -82,26 +84,31 @@ def find_blocked(cells: np.ndarray, least: float) -> np.ndarray:
     count = len(cells)
     if count < 4:
         return np.zeros(count, bool)
-    flat = (cells - cells.mean(axis=0)).reshape(count, -1)
-    norms = np.square(flat).mean(axis=1)
-    steps = np.square(np.diff(flat, axis=0)).mean(axis=1)
-    usual = running_median(steps, min(15, count - 2), "reflect")
-    allowed = np.append(0, 3 * usual + least**2)
-    longest, toll = max(2, count // 4), least**2 / max(8, count // 8)
+    steps = np.concatenate([_unlike(cells[1:][part], cells[:-1][part]) for part in chunks(count - 1)])
+    usual = running_median(steps, min(max(15, count // 6), count - 2), "reflect")
+    allowed = np.append(0, tolerance * usual + least**2)
+    longest, tolls = max(2, count // 4), allowed / max(8, count // 8)
     costs, previous = np.zeros(count), np.arange(count) - 1
     jolts = np.flatnonzero(steps > allowed[1:])  # the frames after which a skip may begin
+    firsts = jolts[np.diff(jolts, prepend=-9) > 3]  # of each burst of jolts, as from someone who moves about
     for frame in range(1, count):
         costs[frame] = costs[frame - 1] + max(0, steps[frame - 1] - allowed[frame])
         if steps[frame - 1] > allowed[frame] / 2:
-            starts = jolts[(jolts < frame - 1) & (jolts >= frame - 1 - longest)]
-            apart = norms[starts] + norms[frame] - 2 * flat[starts] @ flat[frame] / flat.shape[1]
-            skips = costs[starts] + (2 * apart - allowed[frame]).clip(0) + toll * (frame - starts - 1)
+            starts = np.union1d(*(each[each < frame - 1][-8:] for each in (jolts, firsts)))
+            starts = starts[starts >= frame - 1 - longest]
+            apart = RETURN * _unlike(cells[starts], cells[frame])
+            skips = costs[starts] + (apart - allowed[frame]).clip(0) + tolls[frame] * (frame - starts - 1)
             if len(starts) and skips.min() < costs[frame]:
                 costs[frame], previous[frame] = skips.min(), starts[skips.argmin()]
     blocked, frame = np.ones(count, bool), count - 1
     while frame >= 0:
         blocked[frame], frame = False, previous[frame]
     return blocked | _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
+
+
+def _unlike(cells: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The mean squared difference, without the faint part that light and noise cause."""
+    return np.square((np.abs(cells - others) - FAINT).clip(0)).mean((1, 2))
 
 
 def _blocked_ends(steps: np.ndarray, clear: np.ndarray, allowed: np.ndarray) -> np.ndarray:
