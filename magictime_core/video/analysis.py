@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from .align import IDENTITY, warp
-from .choice import check_count, frames_at
+from .choice import check_count, progress_frames
 from .cleaning import ROW, clean_scene
 from .clips import Clip, ClipInfo, Size
 from .cuts import THUMBNAIL, find_cuts, stream_thumbnails
@@ -92,21 +92,22 @@ class Analysis:
             return "These frames show no lasting change, so they are evenly spaced."
         return ""
 
-    def candidates(self, count: int) -> np.ndarray:
-        """The rows to choose from. Where a change has too few frames, the still ones beside it make up the number."""
-        moving, shown = np.flatnonzero(self.reasons == ""), np.flatnonzero(np.isin(self.reasons, ("", "still")))
-        if not len(moving):
+    def candidates(self, count: int, span: tuple[float, float] = (0, 1)) -> np.ndarray:
+        """The rows to choose from. Where a change has too few frames, the usable ones beside it make up the number."""
+        shown = np.flatnonzero(np.isin(self.reasons, ("", "still")))
+        if not len(shown):
             return np.arange(len(self.rows))
-        outside = np.abs(shown - shown.clip(moving[0], moving[-1])) + (self.reasons[shown] != "")
-        return np.sort(shown[np.argsort(outside, kind="stable")[: max(count, len(moving))]])
+        moving = shown[self.reasons[shown] == ""]
+        beyond = np.abs(self.progress[moving] - self.progress[moving].clip(*span))
+        within = moving[beyond == beyond.min()]
+        distances = np.abs(shown - shown.clip(within[0], within[-1])) + (self.reasons[shown] != "")
+        return np.sort(shown[np.argsort(distances, kind="stable")[: max(count, len(within))]])
 
     def choose(self, count: int, span: tuple[float, float] = (0, 1)) -> list[int]:
         """Usable frames at equal steps of progress, over a rising `span` of it. They repeat if there are too few."""
         check_count(count)
-        rows = self.candidates(count)
-        progress = self.progress[rows]
-        targets = np.linspace(*np.clip(span, progress[0], progress[-1]), count)
-        return self.numbers[rows[frames_at(progress, targets, self.rows["doubt"][rows])]].tolist()
+        rows = self.candidates(count, span)
+        return self.numbers[rows[progress_frames(self.progress[rows], count, self.rows["doubt"][rows])]].tolist()
 
     def progress_at(self, indices: Sequence[int]) -> np.ndarray:
         return np.interp(indices, self.numbers, self.progress)
@@ -160,7 +161,7 @@ class Analysis:
 
 def analyse_clip(clip: Clip) -> Analysis:
     samples = Samples(probe(clip).frames)
-    scan = find_cuts(samples.watch(stream_thumbnails(clip)))
+    scan = find_cuts(samples.watch(stream_thumbnails(clip, damaged=samples.damaged)))
     return analyse(samples, scan.cuts, scan.fades)
 
 

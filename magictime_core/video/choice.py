@@ -14,6 +14,7 @@ MAX_CUTS = 3  # the paper's δ
 PROBABILITY = 0.9  # the paper's P
 STRIDE = 4
 MAX_COUNT = 10_000
+LEAST_STEP = 0.4  # of an even step: with less between them, frames would differ by noise alone
 
 
 def likelier_strategy(cut_count: int, max_cuts: int = MAX_CUTS) -> Strategy:
@@ -65,13 +66,18 @@ def even_frames(times: np.ndarray, count: int) -> list[int]:
     return _distinct(nearest, len(times))
 
 
-def frames_at(progress: np.ndarray, targets: np.ndarray, doubts: np.ndarray) -> list[int]:
-    """The frame nearest each of the rising `targets`. One with a doubt of 1 counts as half a step further away."""
-    if len(progress) <= len(targets):
-        return even_frames(np.arange(len(progress)), len(targets))
-    step = np.ptp(targets) / max(1, len(targets) - 1)
-    nearest = [np.argmin(np.abs(progress - target) + doubts * step / 2) for target in targets]
-    return _distinct(np.array(nearest), len(progress))
+def progress_frames(progress: np.ndarray, count: int, doubts: np.ndarray) -> list[int]:
+    """Frames at equal steps of rising `progress`. One with a doubt of 1 counts as half a step further off.
+
+    A leap, as over a night, counts as one step. Else several frames would crowd at its edges.
+    """
+    if len(progress) <= count or count == 1:
+        return even_frames(np.arange(len(progress)), count)
+    rises = np.diff(progress) + 1e-6
+    for _ in range(8):
+        rises = rises.clip(max=max(rises.sum() / (count - 1), LEAST_STEP / count))
+    steps = np.append(0, rises.cumsum()) * (count - 1) / rises.sum()
+    return _distinct(np.array([np.argmin(np.abs(steps - step) + doubts / 2) for step in range(count)]), len(progress))
 
 
 def _distinct(frames: np.ndarray, length: int) -> list[int]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import exposure, usable
-from .align import IDENTITY, LUMA, blur, border, crop_to_common, grid, sample, stabilise, track
+from .align import IDENTITY, LUMA, RADIUS, blur, border, crop_to_common, grid, sample, stabilise, track
 from .progress import LEAST_CHANGED, measure_progress, moving_span
 from .series import chunks, running_median
 
@@ -32,7 +32,7 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     poses = stabilise(grey[kept], times[kept], tracked)
     if (poses != IDENTITY).any():
         # Light and change are best measured where nothing moves at all, not even smoothly.
-        locked = tracked if np.abs(tracked - poses).max() < SLIDE else poses
+        locked = tracked if (np.abs(tracked - poses) @ [RADIUS, 1]).max() < SLIDE else poses
         cells[kept] = _aligned_cells(thumbnails, kept, crop_to_common(locked, *grey.shape[:0:-1]))
         if not all(_is_plain(border(thumbnails[frame])) for frame in kept[:: len(kept) // 8 + 1]):
             poses = crop_to_common(poses, *grey.shape[:0:-1])
@@ -123,5 +123,5 @@ def _doubts(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:
     if not len(steps):
         return np.zeros(len(cells))
     nearer = np.minimum(np.append(steps[0], steps), np.append(steps, steps[-1]))
-    oddness = nearer / (running_median(nearer, min(8, len(steps)), "reflect") + 1) - 1
+    oddness = nearer / (running_median(nearer, min(8, len(steps)), "reflect") + 1) - 1.5
     return (oddness.clip(0) + np.abs(np.log(gains)).max(axis=1)).clip(max=1)

@@ -13,6 +13,7 @@ KNEE = 236, 252  # over these levels a pixel passes for burnt out
 LEAST_FLICKER, STRONG_FLICKER = 0.01, 0.025
 STEADY, ALIKE = 0.015, 0.04  # how closely a steady cell keeps its colour, and two of a background their ratio
 LEAST_BACKGROUND = 0.2  # of the picture
+MINOR = 0.3
 SWITCH = 0.3  # a lasting step of this size is a lamp or a setting
 # A slow change of the whole picture beyond these is the subject's. They are in brightness, from blue to amber, and
 # from magenta to green. Daylight and white balance hardly move along the last; leaves and fruit do.
@@ -49,10 +50,17 @@ def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray) -> np.ndarray
     background = _find_background(logs - flicker[..., None].astype(np.float32), valid)
     if background.any():
         light = _background_light(logs[..., background], valid[..., background], times, flicker)
-        drift = _slow_part(times, light, most_pieces=2)
-        unwanted = light - _slow_part(times, light) if _exceeds(drift, MOST_DRIFT) else light
+    drift = _slow_part(times, light, most_pieces=3)
+    if _exceeds(drift, MOST_DRIFT):
+        is_light = False
+    else:  # with no background to go by, a drift is the light's only if it is a small part of what changes
+        is_light = background.any() or (_exceeds(drift, LEAST_DRIFT) and _share(cells, flicker, light) < MINOR)
+    if is_light:
+        unwanted = light
+    elif background.any() or _is_flicker(cells, light) or (jitter(light) > STRONG_FLICKER and valid.mean() > 0.6):
+        unwanted = light - _slow_part(times, light)
     else:
-        unwanted = flicker * (_is_flicker(cells, light) or (jitter(light) > STRONG_FLICKER and valid.mean() > 0.6))
+        return np.ones((len(cells), 3))
     unwanted = unwanted - np.median(unwanted, axis=0)
     steady = jitter(unwanted) < LEAST_FLICKER and not _exceeds(unwanted, LEAST_DRIFT)
     return np.exp(-unwanted * (not steady))
@@ -66,6 +74,13 @@ def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> n
 
 def _exceeds(light: np.ndarray, limits: np.ndarray) -> bool:
     return bool((np.ptp(light @ COLOUR_AXES.T, axis=0) > limits).any())
+
+
+def _share(cells: np.ndarray, flicker: np.ndarray, light: np.ndarray) -> float:
+    """How much of the variance over time the slow part of `light` accounts for."""
+    some = np.s_[:: len(cells) // 64 + 1]
+    before, after = ((cells[some] * np.exp(each.mean(axis=0) - each)[some, :, None]).var(axis=0).sum() for each in (flicker, light))
+    return float(1 - after / (before + 1))
 
 
 def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:

@@ -69,6 +69,6 @@ def _rising(values: np.ndarray) -> np.ndarray:
 
 def moving_span(progress: np.ndarray) -> slice:
     """The frames from the last of a still start to the first of a still end. A slow start is not a still one."""
-    least, margin = max(3, len(progress) // 20), np.clip(3 * jitter(progress), STILL, 2 * STILL)
+    least, margin = max(5, len(progress) // 16), np.clip(3 * jitter(progress), STILL, 2 * STILL)
     before, after = int((progress <= margin).sum()), int((progress >= 1 - margin).sum())
     return slice(before - 1 if before > least else 0, len(progress) - (after - 1 if after > least else 0))

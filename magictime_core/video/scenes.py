@@ -6,7 +6,7 @@ from .align import LUMA, blur, correlation, register
 from .usable import brightness, find_dark, find_infrared
 
 SAME_TEXTURE = 0.5  # as a correlation
-SAME_SHADING = 0.07  # the deviation, as a share of the brightness
+SAME_SHADING = 0.1  # the deviation, as a share of the brightness
 MOST_INTERRUPTIONS = 4  # shots in a row
 
 
