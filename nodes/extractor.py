@@ -1,16 +1,21 @@
-"""Finds a clip's cuts and chooses its frames."""
+"""Finds the change in a recording and chooses its frames."""
 
+import logging
 from typing import Any
 
+import numpy as np
 from comfy_api.v0_0_2 import io, ui
 
-from magictime_core.video.chart import draw_chart
+from magictime_core.video.analysis import Samples
+from magictime_core.video.chart import draw_chart, shown_frames
 from magictime_core.video.choice import MAX_COUNT, MAX_CUTS, STRIDE
 from magictime_core.video.clips import ClipInfo, Size
 from magictime_core.video.cuts import SIMILARITY
 from magictime_core.video.extract import Cascade, CascadeName, extract
 
 from .footage import as_images, check_batch, open_footage, with_progress
+
+log = logging.getLogger("magictime_core.nodes")
 
 
 class MagicFrameExtractor(io.ComfyNode):
@@ -21,15 +26,16 @@ class MagicFrameExtractor(io.ComfyNode):
             node_id="MagicFrameExtractor",
             display_name="Dynamic Frame Extractor",
             category="MagicTime",
-            description="Finds a clip's cuts, then takes frames evenly from all of it, or a window if there are many.",
+            description="Turns a raw recording into a few clean frames, at equal steps of its change.",
             is_output_node=True,
             inputs=[
                 io.MultiType.Input("video", [io.Video, io.Image], tooltip="A video, or its frames as a batch."),
                 io.Int.Input("count", default=16, min=1, max=MAX_COUNT, tooltip="How many frames to choose."),
                 io.Combo.Input(
                     "strategy",
-                    ["auto", "uniform", "window"],
-                    tooltip="uniform spans the whole clip; window takes a short run; auto decides by the cuts.",
+                    ["auto", "uniform", "window", "change"],
+                    tooltip="change takes usable frames at equal steps of change; uniform, at equal steps of time; "
+                    "window, a short run. auto is change, or window if there are many cuts.",
                 ),
                 io.Int.Input("seed", default=0, min=0, max=2**64 - 1, tooltip="Places the window."),
                 _optional(io.Int, "width", f"The frames' width. {follows}", default=0, min=0, max=8192),
@@ -56,11 +62,12 @@ class MagicFrameExtractor(io.ComfyNode):
                     max=1,
                     step=0.01,
                 ),
+                _optional(io.Boolean, "clean", "For change: level the light, and undo bumps and shake.", default=True),
             ],
             outputs=[
                 io.Image.Output("frames", tooltip="The chosen frames, in order."),
-                io.Image.Output("chart", tooltip="Scores, cuts and chosen frames along the clip."),
-                io.String.Output("report", tooltip="The cuts, the strategy and the frame numbers."),
+                io.Image.Output("chart", tooltip="What was left out and what was chosen, along the clip."),
+                io.String.Output("report", tooltip="The frame numbers, and what was left out or corrected."),
             ],
         )
 
@@ -78,16 +85,23 @@ class MagicFrameExtractor(io.ComfyNode):
         cascade: CascadeName = "default",
         difference: float = 0,
         similarity: float = SIMILARITY,
+        clean: bool = True,
     ) -> io.NodeOutput:
         finder = Cascade(cascade, difference or None, similarity)
         with open_footage(video) as footage:
             info = footage.info
             size = _output_size(info, width, height)
             check_batch(count, size, "Lower count, or set width.")
-            scan = finder.scan(with_progress(footage.scanned(finder), info.frames))
-            extraction = extract(info, scan, count, strategy, seed, max_cuts, stride)
-            frames = footage.read(extraction.indices, size)
-        chart = as_images(draw_chart(extraction, frames, finder.threshold)[None])
+            samples = Samples(info.frames)
+            scan = finder.scan(samples.watch(with_progress(footage.scanned(finder, samples.damaged), info.frames)))
+            extraction = extract(info, scan, samples, count, strategy, seed, max_cuts, stride, clean)
+            indices, analysis = extraction.indices, extraction.corrections
+            frames = footage.read(indices, analysis.source_size(info, size) if analysis else size)
+        if analysis:
+            frames = np.stack([analysis.correct(frame, number, size) for frame, number in zip(frames, indices)])
+        for warning in extraction.warnings:
+            log.warning(warning)
+        chart = as_images(draw_chart(extraction, frames[shown_frames(range(count))], finder.threshold)[None])
         return io.NodeOutput(as_images(frames), chart, extraction.report(), ui=ui.PreviewImage(chart, cls=cls))
 
 
@@ -96,5 +110,7 @@ def _optional(kind: Any, name: str, tooltip: str, **options: Any) -> Any:
 
 
 def _output_size(info: ClipInfo, width: int, height: int) -> Size:
+    """A side that follows the clip is even, or Save Video could not encode it."""
     scale = width / info.width or height / info.height or 1
-    return width or max(1, round(info.width * scale)), height or max(1, round(info.height * scale))
+    across, down = (max(2, round(side * scale) // 2 * 2) for side in (info.width, info.height))
+    return width or across, height or down

@@ -54,7 +54,9 @@ class Samples:
                 height, width = (max(SMALLEST, round(side * scale)) for side in frame.shape[:2])
                 self.thumbnails = np.zeros((len(places), height, width, 3), np.uint8)
             if number in places:
-                self.thumbnails[places[number]] = Image.fromarray(frame).resize((width, height), Image.Resampling.BOX)
+                fits = frame.shape[:2] == (height, width)
+                small = frame if fits else Image.fromarray(frame).resize((width, height), Image.Resampling.BOX)
+                self.thumbnails[places[number]] = small
             yield frame
 
 
@@ -160,23 +162,35 @@ class Analysis:
 
 
 def analyse_clip(clip: Clip) -> Analysis:
-    samples = Samples(probe(clip).frames)
-    scan = find_cuts(samples.watch(stream_thumbnails(clip, damaged=samples.damaged)))
+    damaged: dict[int, str] = {}
+    return analyse_thumbnails(stream_thumbnails(clip, damaged), probe(clip).frames, damaged)
+
+
+def analyse_thumbnails(thumbnails: Iterable[np.ndarray], frames: int, damaged: dict[int, str]) -> Analysis:
+    samples = Samples(frames)
+    samples.damaged = damaged
+    scan = find_cuts(samples.watch(thumbnails))
     return analyse(samples, scan.cuts, scan.fades)
+
+
+def scene_cuts(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[int, int]] = ()) -> list[int]:
+    """`analyse(...).cuts`, without cleaning anything if every cut plainly begins another scene."""
+    plain = set(np.searchsorted(samples.numbers, cuts)) <= set(_scene_starts(samples, cuts, fades))
+    return list(cuts) if plain else analyse(samples, cuts, fades).cuts
+
+
+def _scene_starts(samples: Samples, cuts: Sequence[int], fades: Sequence[tuple[int, int]]) -> list[int]:
+    mixed = np.isin(samples.numbers, [frame for first, last in fades for frame in range(first, last + 1)])
+    return scene_starts(samples.thumbnails, np.searchsorted(samples.numbers, cuts), mixed)
 
 
 def analyse(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[int, int]] = ()) -> Analysis:
     """Clean each scene on its own. Scenes share the progress by their number of usable frames."""
     numbers, thumbnails = samples.numbers, samples.thumbnails
-    rows = np.zeros(len(numbers), ROW)
-    places = np.searchsorted(numbers, cuts)
-    mixed = np.zeros(len(numbers), bool)
-    for fade in (spans := [slice(*np.searchsorted(numbers, (first, last + 1))) for first, last in fades]):
-        mixed[fade] = True
-    starts = scene_starts(thumbnails, places, mixed)
-    for fade in spans:
-        if any(fade.start <= start <= fade.stop for start in starts):
-            rows["reason"][fade] = "fade"
+    rows, starts = np.zeros(len(numbers), ROW), _scene_starts(samples, cuts, fades)
+    for first, stop in (np.searchsorted(numbers, (first, last + 1)) for first, last in fades):
+        if any(first <= start <= stop for start in starts):  # else it is fog, or the like
+            rows["reason"][first:stop] = "fade"
     rows["reason"][np.isin(numbers, list(samples.damaged))] = "damaged"
     done, changed = 0.0, 0.0
     for start, stop in pairwise([0, *starts, len(numbers)]):
@@ -185,6 +199,7 @@ def analyse(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[in
         scene["progress"] = done + scene["progress"] * (length - 1)
         rows[start:stop], done, changed = scene, done + length, max(changed, share)
     rows["progress"] /= max(1, done - 1)
+    places = np.searchsorted(numbers, cuts).tolist()
     cuts = [cut for cut, place in zip(cuts, places) if place in starts or _is_jump_cut(rows[place - 1 : place + 1])]
     return Analysis(samples.frames, numbers, rows, cuts, changed)
 
@@ -196,16 +211,18 @@ def _is_jump_cut(pair: np.ndarray) -> bool:
 
 
 def stream_clean(
-    clip: Clip, analysis: Analysis, indices: Sequence[int], size: Size | None = None, reader: Reader = "pyav"
+    clip: Clip, analysis: Analysis | None, indices: Sequence[int], size: Size | None = None, reader: Reader = "pyav"
 ) -> Iterator[np.ndarray]:
-    """`stream_frames`, levelled and aligned."""
+    """`stream_frames`, levelled and aligned. Without an analysis, the frames are as they were shot."""
+    if analysis is None:
+        return stream_frames(clip, size, indices, reader)
     info = probe(clip)
     size = size or (info.width, info.height)
     frames = stream_frames(clip, analysis.source_size(info, size), indices, reader)
     return (analysis.correct(frame, number, size) for frame, number in zip(frames, indices))
 
 
-def read_clean(clip: Clip, analysis: Analysis, indices: Sequence[int], size: Size | None = None) -> np.ndarray:
+def read_clean(clip: Clip, analysis: Analysis | None, indices: Sequence[int], size: Size | None = None) -> np.ndarray:
     """`read_frames`, levelled and aligned."""
     distinct, order = np.unique(indices, return_inverse=True)
     return np.stack(list(stream_clean(clip, analysis, distinct.tolist(), size)))[order]

@@ -14,7 +14,7 @@ GROSS, FINE = 9, 3  # the faintest jolt that counts as a visitor, in levels, bef
 # What is known of a frame. `reason` is a key of `analysis.REASONS`, or empty. `doubt`, from 0 to 1, is how unlike its
 # neighbours it is. `gains` and `whites` are for `exposure.relight`, and `pose` is for `align.warp`.
 ROW = np.dtype(
-    [("reason", "U8"), ("progress", "f8"), ("doubt", "f8"), ("gains", "f8", 3), ("whites", "f8", 3), ("pose", "c16", 2)]
+    [("reason", "U8"), ("progress", "f8"), ("doubt", "f4"), ("gains", "f4", 3), ("whites", "f4", 3), ("pose", "c8", 2)]
 )
 
 
@@ -49,7 +49,7 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     rows["reason"][kept[blocked]] = "blocked"
     kept, cells = kept[~blocked], cells[~blocked]
 
-    progress, changed = measure_progress(exposure.without_light(cells))
+    progress, changed = measure_progress(exposure.discount_light(cells))
     rows["progress"] = np.interp(times, times[kept], progress)
     rows["doubt"][kept] = _doubts(cells, rows["gains"][kept])
     if changed >= LEAST_CHANGED:

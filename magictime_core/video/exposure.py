@@ -133,12 +133,11 @@ def _background_light(logs: np.ndarray, valid: np.ndarray, times: np.ndarray, fl
     return light
 
 
-def without_light(cells: np.ndarray) -> np.ndarray:
-    """The cells without any change of colour that they all share, unless that is most of what changes."""
+def discount_light(cells: np.ndarray) -> np.ndarray:
+    """Turn down any change of colour that all cells share. It may be the change, but would drown every other."""
     logs = np.log(cells + DARKEST)
-    light = np.median(logs - logs[len(logs) // 2], axis=-1, keepdims=True)
-    rest = np.exp(logs - light) - DARKEST
-    return rest if rest.var(axis=0).sum() > cells.var(axis=0).sum() / 4 else cells
+    logs -= 0.75 * np.median(logs - logs[len(logs) // 2], axis=-1, keepdims=True)
+    return np.exp(logs, out=logs) - DARKEST
 
 
 def white_points(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:

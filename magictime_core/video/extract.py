@@ -1,19 +1,21 @@
-"""The Dynamic Frame Extractor: scan a clip for cuts, then choose its frames."""
+"""The Dynamic Frame Extractor: scan a clip, then choose its frames."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import MagicTimeError
-from .choice import MAX_CUTS, STRIDE, Strategy, choose_frames, likelier_strategy
+from .analysis import Analysis, Samples, analyse
+from .choice import MAX_CUTS, STRIDE, Strategy, choose_frames
 from .clips import Clip, ClipInfo
 from .cuts import DIFFERENCE, SIMILARITY, Scan, find_cuts, stream_thumbnails
 from .paper_cuts import CLIP_MODEL, PAPER_DIFFERENCE, clip_embedder, find_paper_cuts
 from .read import stream_frames
 
 CascadeName = Literal["default", "paper"]
+DAMAGE_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Cascade:
         own = PAPER_DIFFERENCE if self.name == "paper" else DIFFERENCE
         return own if self.difference is None else self.difference
 
-    def frames(self, clip: Clip) -> Iterator[np.ndarray]:
+    def frames(self, clip: Clip, damaged: dict[int, str] | None = None) -> Iterator[np.ndarray]:
         """The clip's frames, no larger than this cascade needs them."""
-        return stream_frames(clip) if self.name == "paper" else stream_thumbnails(clip)
+        return stream_frames(clip, damaged=damaged) if self.name == "paper" else stream_thumbnails(clip, damaged)
 
     def scan(self, frames: Iterable[np.ndarray]) -> Scan:
         if self.name == "paper":
@@ -51,13 +53,28 @@ def scan_clip(clip: Clip, cascade: Cascade | None = None) -> Scan:
 
 @dataclass(frozen=True)
 class Extraction:
-    """The frames chosen from a clip, and why."""
+    """The frames chosen from a clip, and why. Only `change` has an analysis: the paper's strategies go by position."""
 
     info: ClipInfo
     scan: Scan
-    strategy: Strategy
+    strategy: Strategy | Literal["change"]
     reason: str
     indices: list[int]
+    damaged: dict[int, str]
+    analysis: Analysis | None = None
+    clean: bool = False
+
+    @property
+    def corrections(self) -> Analysis | None:
+        return self.analysis if self.clean else None
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the chosen frames. The reader has its own about the file."""
+        if self.analysis:
+            return list(filter(None, [self.analysis.warning]))
+        chosen = sorted(self.damaged.keys() & self.indices)
+        return [f"A neighbour stands in for frame {number}, as {self.damaged[number]}." for number in chosen]
 
     def document(self) -> dict[str, Any]:
         return {
@@ -70,32 +87,50 @@ class Extraction:
             "strategy": self.strategy,
             "indices": self.indices,
             "times": self.info.times[self.indices].round(3).tolist(),
+            "progress": self.analysis.progress_at(self.indices).round(3).tolist() if self.analysis else None,
+            "dropped": self.analysis.dropped() if self.analysis else {},
+            "cleaned": self.clean,
+            "damaged": self.damaged,
+            "warnings": [*self.info.warnings, *self.warnings],
         }
 
     def report(self) -> str:
         fades = {cut: f"{cut} (cross-fade, {first} to {last})" for cut, (first, last) in self.scan.faded().items()}
-        repeats = " (some repeat, as the clip is short)" if len(self.indices) > self.info.frames else ""
-        return (
-            f"Clip: {self.info.frames} frames of {self.info.width}x{self.info.height}\n"
-            f"Cuts: {', '.join(fades.get(cut, str(cut)) for cut in self.scan.cuts) or 'none'}\n"
-            f"Strategy: {self.strategy}, {self.reason}\n"
-            f"Frames: {', '.join(map(str, self.indices))}{repeats}"
-        )
+        repeats = " (some repeat, as the clip has too few)" if len(set(self.indices)) < len(self.indices) else ""
+        lines = [
+            f"Clip: {self.info.frames} frames of {self.info.width}x{self.info.height}",
+            f"Cuts: {', '.join(fades.get(cut, str(cut)) for cut in self.scan.cuts) or 'none'}",
+            f"Strategy: {self.strategy}, {self.reason}",
+            f"Frames: {', '.join(map(str, self.indices))}{repeats}",
+            *(self.analysis.summary(self.clean) if self.analysis else []),
+            *(f"Frame {number}: {reason}" for number, reason in list(self.damaged.items())[:DAMAGE_SHOWN]),
+            *self.info.warnings,
+            *self.warnings,
+        ]
+        return "\n".join(lines)
 
 
 def extract(
     info: ClipInfo,
     scan: Scan,
+    samples: Samples,
     count: int = 16,
-    strategy: Strategy | Literal["auto"] = "auto",
+    strategy: Strategy | Literal["auto", "change"] = "auto",
     seed: int = 0,
     max_cuts: int = MAX_CUTS,
     stride: int = STRIDE,
+    clean: bool = True,
 ) -> Extraction:
-    """`auto` takes the likelier strategy of eq. 10, where training draws one afresh for every sample."""
+    """`scan` and `samples` come from one pass. As in eq. 10, `auto` takes a clip with few cuts for a time-lapse."""
     reason = "as asked"
-    if strategy == "auto":
-        strategy = likelier_strategy(len(scan.cuts), max_cuts)
-        reason = f"as the number of cuts is {'at most' if strategy == 'uniform' else 'over'} {max_cuts}"
+    if strategy == "auto" or strategy == "change":
+        analysis = analyse(samples, scan.cuts, scan.fades)
+        fades = [fade for cut, fade in scan.faded().items() if cut in analysis.cuts]
+        scan, few = replace(scan, cuts=analysis.cuts, fades=fades), len(analysis.cuts) <= max_cuts
+        if strategy == "auto":
+            reason = f"as the number of cuts is {'at most' if few else 'over'} {max_cuts}"
+        if strategy == "change" or few:
+            return Extraction(info, scan, "change", reason, analysis.choose(count), samples.damaged, analysis, clean)
+        strategy = "window"
     indices = choose_frames(info.times, count, strategy, np.random.default_rng(seed), scan.cuts, stride)
-    return Extraction(info, scan, strategy, reason, indices)
+    return Extraction(info, scan, strategy, reason, indices, samples.damaged)
