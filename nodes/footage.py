@@ -63,10 +63,10 @@ def with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndarr
 
 @dataclass(frozen=True)
 class Footage:
-    """`scanned` gives every frame for a cascade. `read` gives chosen frames at a size."""
+    """`scanned` gives every frame for a cascade, and notes the damaged ones. `read` gives chosen frames at a size."""
 
     info: ClipInfo
-    scanned: Callable[[Cascade], Iterable[np.ndarray]]
+    scanned: Callable[[Cascade, dict[int, str]], Iterable[np.ndarray]]
     read: Callable[[list[int], Size], np.ndarray]
 
 
@@ -83,7 +83,9 @@ def open_footage(video: Any) -> Iterator[Footage]:
             path.write_bytes(source.getbuffer())
         clip = _trimmed(path, video)
         yield Footage(
-            probe(clip), lambda cascade: cascade.frames(clip), lambda indices, size: read_frames(clip, indices, size)
+            probe(clip),
+            lambda cascade, damaged: cascade.frames(clip, damaged),
+            lambda indices, size: read_frames(clip, indices, size),
         )
 
 
@@ -103,4 +105,4 @@ def _from_images(images: torch.Tensor) -> Footage:
     if not len(images):
         raise MagicTimeError("The video has no frames.")
     info = ClipInfo(images.shape[2], images.shape[1], np.arange(len(images)) / NOMINAL_FPS)
-    return Footage(info, lambda _: map(as_frames, images), partial(fitted, images))
+    return Footage(info, lambda *_: map(as_frames, images), partial(fitted, images))

@@ -34,7 +34,7 @@ def train_adapters(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in temporal.rank=16.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show each clip's frames and strategy, and stop.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the frames that would be learned from, and stop.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the earlier run in --out.")] = False,
     json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -48,13 +48,13 @@ def train_adapters(
     for key in sorted(overrides.keys() & assigned.keys() - set(ADAPTER_KINDS)):
         log.warning("--%s has no effect: --set %s takes its place.", key.replace("_", "-"), key)
     if dry_run and overwrite:
-        log.warning("--overwrite has no effect: a dry run writes nothing.")
+        log.warning("--overwrite has no effect: a dry run leaves --out alone.")
     config = load_config(file, merged(overrides, assigned))
 
     if dry_run:
         from .dry_run import plan, report
 
-        document = plan(config)
+        document = plan(config, with_page=True)
         summary = report(document)
     else:
         from .recipe import train

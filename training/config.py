@@ -79,7 +79,8 @@ class Config(Settings):
     height: int | None = Field(default=None, ge=8, le=4096)
     crop_to_size: bool = False  # otherwise a clip keeps its shape, at about the same area
     cascade: Literal["default", "paper"] = "default"
-    frame_choice: Literal["dynamic", "uniform", "window"] = "dynamic"
+    frame_choice: Literal["change", "dynamic", "uniform", "window"] = "change"  # "dynamic" is the paper's eq. 10
+    clean: bool = True  # level and align the frames that "change" chooses
     windows: int = Field(default=4, ge=1, le=256)
     keyframes: int = Field(default=8, ge=2, le=256)
     held_out: float = Field(default=0.05, ge=0, le=0.5)

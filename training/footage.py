@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from magictime_core.backbones.base import Backbone
+from magictime_core.video.analysis import Analysis
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,11 @@ class Clip:
     stamp: str = ""  # changes whenever the pictures do
     selection: str = ""  # changes with the range, the crop or the files, but not with their dates
     times: np.ndarray | None = field(default=None, repr=False, compare=False)  # of each frame, if the rate may vary
+    analysis: Analysis | None = field(default=None, repr=False, compare=False)  # of a time-lapse, for "change"
 
 
 class View(NamedTuple):
-    """Some frames of a clip, which are encoded together: a keyframe, a window, or the whole clip sampled evenly."""
+    """Some frames of a clip, which are encoded together: a keyframe, a window, or some from all of it."""
 
     clip: int
     frames: tuple[int, ...]

@@ -17,7 +17,6 @@ from magictime_core.devices import choose_device, if_memory_runs_out
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import exclusive
 from magictime_core.hashing import digest
-from magictime_core.video.extract import Cascade
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
@@ -37,7 +36,7 @@ from .stage import StageRun
 from .unused import unused_in_stage, unused_with_clips, warn_of_launcher_options, warn_of_unused
 from .video_footage import VideoFootage, buckets
 
-SHAPING = {"captions", "frame_choice", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
+SHAPING = {"captions", "frame_choice", "clean", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
 OUT_OF_MEMORY = (
     "Memory ran out. Lower micro_batch, width, height or frames, or set gradient_checkpointing or eight_bit."
 )
@@ -151,7 +150,7 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
             f"{config.out} is inside {config.data}, where previews would pass for clips. Choose another --out."
         )
     sizes = [model.size] if config.crop_to_size else buckets(*model.size, model.size_step)
-    footage = VideoFootage(config.data, config.caption, Cascade(config.cascade), cache, sizes, model.identity)
+    footage = VideoFootage(config, config.data, cache, sizes, model.identity)
     if config.captions == "title" and (bare := next((clip for clip in footage.clips if not clip.title), None)):
         raise MagicTimeError(f"captions is title, but {bare.name} has no title. Add a title column to the table.")
     warn_of_unused(config, unused_with_clips(config, footage.clips))
@@ -165,6 +164,9 @@ def example_captions(footage: Footage) -> list[str]:
 def introduce(config: Config, model: Model, footage: Footage) -> None:
     for name, reason in getattr(footage, "skipped", {}).items():
         say(f"Skipping {name}: {reason}")
+    for clip in footage.clips:
+        if clip.analysis and clip.analysis.warning:
+            say(f"{clip.name}: {clip.analysis.warning}")
     for name, note in model.cut_captions(footage.clips).items():
         say(f"{name}: {note}")
     timelapses = sum(clip.timelapse for clip in footage.clips)

@@ -50,13 +50,23 @@ def held_out_clips(clips: Sequence[Clip], config: Config) -> set[int]:
 
 def clip_views(number: int, clip: Clip, strategy: Strategy, config: Config, frames: int) -> list[View]:
     """The choices that a strategy has in a clip. They are few and fixed, so that their latents can be cached."""
-    times = np.arange(clip.frames) if clip.times is None else clip.times
     if frames == 1:
-        return [View(number, (frame,)) for frame in dict.fromkeys(even_frames(times, config.keyframes))]
+        return [View(number, (frame,)) for frame in dict.fromkeys(whole_clip(clip, config.keyframes))]
+    if strategy == "uniform":
+        return [View(number, tuple(whole_clip(clip, frames)))]
     # A time-lapse is sped up already: its window has to be short if it is to show little change.
     rng, stride = random_for(config.seed, clip.name), 1 if clip.timelapse else STRIDE
-    count = config.windows if strategy == "window" else 1
-    return [View(number, tuple(choose_frames(times, frames, strategy, rng, clip.cuts, stride))) for _ in range(count)]
+    usable = clip.analysis.numbers[clip.analysis.candidates(frames)] if clip.analysis else np.arange(clip.frames)
+    cuts = np.searchsorted(usable, clip.cuts).tolist()
+    windows = (choose_frames(usable, frames, "window", rng, cuts, stride) for _ in range(config.windows))
+    return [View(number, tuple(usable[window].tolist())) for window in windows]
+
+
+def whole_clip(clip: Clip, count: int) -> list[int]:
+    """Frames at equal steps of change where that was measured, and else at equal steps of time."""
+    if clip.analysis:
+        return clip.analysis.choose(count)
+    return even_frames(np.arange(clip.frames) if clip.times is None else clip.times, count)
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,7 @@ class Sampler:
     def strategies(self, clip: Clip) -> list[Strategy]:
         if self.frames == 1:
             return ["uniform"]
-        if self.config.frame_choice != "dynamic":
+        if self.config.frame_choice == "uniform" or self.config.frame_choice == "window":
             return [self.config.frame_choice]
         return ["uniform", "window"] if clip.timelapse else ["window"]
 

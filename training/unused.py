@@ -55,10 +55,13 @@ def unused_for_data(config: Config, clips: Sequence[Clip]) -> Reasons:
     if config.caption and not any(clip.caption.split() == config.caption.split() for clip in clips):
         yield "caption", "every clip has a caption of its own"
     if config.groups() == [("spatial",)]:
-        keys = ("frame_choice", "windows", "cascade", *([] if config.preview_every else ["frames"]))
+        keys = ("windows", *([] if config.preview_every else ["frames"]))
+        keys += () if config.data and config.frame_choice == "change" else ("frame_choice", "cascade")
         yield from ((key, "the spatial stage learns from stills") for key in keys)
     if ("spatial",) not in config.groups():
         yield "keyframes", "only a spatial stage of its own learns from stills"
+    if config.clean and config.frame_choice != "change":
+        yield "clean", "only frame_choice change cleans frames"
     if config.frame_choice == "uniform":
         yield "windows", "frame_choice is uniform"
 

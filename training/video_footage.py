@@ -1,4 +1,4 @@
-"""Footage from video files and folders of photos: checked, scanned for cuts, bucketed, and cached as latents."""
+"""Footage from video files and folders of photos: checked, analysed, bucketed, and cached as latents."""
 
 import math
 from collections import defaultdict
@@ -18,11 +18,13 @@ from magictime_core.prompts import checked
 from magictime_core.sampling import MIN_SIDE
 from magictime_core.threads import ahead, usable_cores
 from magictime_core.video import clips
+from magictime_core.video.analysis import VERSION, Analysis, analyse_thumbnails, read_clean
 from magictime_core.video.clips import Size
 from magictime_core.video.extract import Cascade, scan_clip
-from magictime_core.video.read import probe, read_frames
+from magictime_core.video.read import probe
 
 from .cache import LATENTS, SCANS, Cache, digest, share_out
+from .config import Config
 from .footage import Clip, View
 from .progress import counted
 
@@ -45,16 +47,19 @@ def nearest_bucket(sizes: Sequence[Size], width: int, height: int) -> Size:
     return min(sizes, key=lambda size: abs(math.log(size[0] / size[1] * height / width)))
 
 
-def scan(clip: clips.Clip, cascade: Cascade) -> Tensor:
-    """Width, height, the number of cuts, the cuts, then each frame's time.
+def scan(clip: clips.Clip, cascade: Cascade, find_change: bool) -> tuple[Tensor, Analysis | None]:
+    """The tensor holds width, height, the number of cuts, the cuts, then each frame's time.
 
     Every frame is decoded, so that a bad file shows now and not in mid-run.
     """
     info = probe(clip)
     if info.frames < 2:
         raise MagicTimeError(f"{clip} has only one frame.")
-    cuts = scan_clip(clip, cascade).cuts
-    return torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64)
+    damaged: dict[int, str] = {}
+    frames = cascade.frames(clip, damaged)
+    analysis = analyse_thumbnails(frames, info.frames, damaged, cascade.scan) if find_change else None
+    cuts = (analysis or scan_clip(clip, cascade)).cuts
+    return torch.tensor([info.width, info.height, len(cuts), *cuts, *info.times], dtype=torch.float64), analysis
 
 
 def selection_of(clip: clips.Clip) -> str:
@@ -62,16 +67,14 @@ def selection_of(clip: clips.Clip) -> str:
 
 
 class VideoFootage:
-    def __init__(
-        self, data: Path, caption: str | None, cascade: Cascade, cache: Path, sizes: Sequence[Size], encoder: str
-    ) -> None:
+    def __init__(self, config: Config, data: Path, cache: Path, sizes: Sequence[Size], encoder: str) -> None:
         """Check every caption and clip. Those that cannot be read go into `skipped`, with the reason.
 
         Each clip gets the one of `sizes` that is nearest its shape. `encoder` identifies the model that encodes them.
         """
-        manifest = read_manifest(data, caption)
+        manifest = read_manifest(data, config.caption)
         self.scans, self.cache = Cache(cache / SCANS), Cache(cache / LATENTS)
-        self.cascade, self.sizes, self.encoder = cascade, sizes, encoder
+        self.config, self.cascade, self.sizes, self.encoder = config, Cascade(config.cascade), sizes, encoder
         outcomes = list(zip(manifest.clips, share_out(self.check_all, manifest.clips)))
         self.skipped = manifest.skipped | {source.id: why for source, why in outcomes if isinstance(why, str)}
         self.sources = [source.clip for source, clip in outcomes if isinstance(clip, Clip)]
@@ -84,32 +87,45 @@ class VideoFootage:
 
     def check(self, source: CaptionedClip) -> Clip | str:
         """The clip as it trains, or why it cannot."""
+        timelapse = source.kind != "ordinary"
+        find_change = timelapse and self.config.frame_choice == "change"
         try:
             caption, stamp = checked(source.caption), clip_key(source.clip)
-            key = self.scan_key(stamp)
-            fresh = None if key in self.scans else scan(source.clip, self.cascade)
+            key = self.scan_key(stamp, find_change)
+            cached = key in self.scans and (not find_change or f"{key}-analysis" in self.scans)
+            fresh, analysis = (None, None) if cached else scan(source.clip, self.cascade, find_change)
         except (MagicTimeError, OSError) as error:
             return str(error)
         if fresh is not None:
             self.scans[key] = fresh  # a full disk is no fault of the clip, and stops the run
+        if analysis:
+            self.scans[f"{key}-analysis"] = torch.frombuffer(bytearray(analysis.to_bytes()), dtype=torch.uint8)
+        elif find_change:
+            analysis = Analysis.from_bytes(self.scans[f"{key}-analysis"].numpy().tobytes())
         (width, height, count), rest = self.scans[key][:3].int().tolist(), self.scans[key][3:].numpy()
         cuts, times = tuple(rest[:count].astype(int).tolist()), rest[count:]
-        size, timelapse = nearest_bucket(self.sizes, width, height), source.kind != "ordinary"
-        marks: dict[str, Any] = {"stamp": stamp, "selection": selection_of(source.clip), "times": times}
+        size = nearest_bucket(self.sizes, width, height)
+        # A run must not go on with other frames than it began with, as a later release might choose.
+        selection = selection_of(source.clip) + (f"-{VERSION}" if analysis else "")
+        marks: dict[str, Any] = {"stamp": stamp, "selection": selection, "times": times, "analysis": analysis}
         return Clip(source.id, caption, len(times), size, timelapse, cuts, source.title, **marks)
 
-    def scan_key(self, stamp: str) -> str:
-        return digest(stamp, self.cascade, self.cascade.threshold)
+    def scan_key(self, stamp: str, find_change: bool) -> str:
+        return digest(stamp, self.cascade, self.cascade.threshold, *[VERSION] * find_change)
+
+    def corrections(self, clip: Clip) -> Analysis | None:
+        return clip.analysis if self.config.clean else None
 
     def family(self, clip: Clip) -> str:
-        return digest(self.encoder, clip.stamp, clip.size)
+        cleaned = [self.scan_key(clip.stamp, True)] if self.corrections(clip) else []
+        return digest(self.encoder, clip.stamp, clip.size, *cleaned)
 
     def key(self, view: View) -> str:
         return f"{self.family(self.clips[view.clip])}-{digest(view.frames)[:16]}"
 
     def forget_others(self) -> None:
         """Drop what was cached for other clips, sizes and models."""
-        self.scans.keep_only({self.scan_key(clip.stamp) for clip in self.clips})
+        self.scans.keep_only({self.scan_key(clip.stamp, bool(clip.analysis)) for clip in self.clips})
         self.cache.keep_only(set(map(self.family, self.clips)))
 
     def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
@@ -130,7 +146,10 @@ class VideoFootage:
     def read(self, views: Sequence[View]) -> dict[int, np.ndarray]:
         """The frames of one clip's views, in one pass over its file."""
         numbers, clip = sorted({number for view in views for number in view.frames}), views[0].clip
-        return dict(zip(numbers, read_frames(self.sources[clip], numbers, self.clips[clip].size)))
+        return dict(zip(numbers, self.frames(clip, numbers, self.clips[clip].size)))
+
+    def frames(self, clip: int, numbers: Sequence[int], size: Size) -> np.ndarray:
+        return read_clean(self.sources[clip], self.corrections(self.clips[clip]), numbers, size)
 
     def latents(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.cache[self.key(view)] for view in views])

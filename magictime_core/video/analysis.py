@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from .align import IDENTITY, warp
 from .choice import check_count, progress_frames
 from .cleaning import ROW, clean_scene
 from .clips import Clip, ClipInfo, Size
-from .cuts import THUMBNAIL, find_cuts, stream_thumbnails
+from .cuts import THUMBNAIL, Scan, find_cuts, stream_thumbnails
 from .exposure import relight
 from .pictures import fit_frame
 from .progress import LEAST_CHANGED
@@ -91,7 +91,7 @@ class Analysis:
         if not np.isin(self.reasons, ("", "still")).any():
             return "No frame shows the scene."
         if self.changed < LEAST_CHANGED:
-            return "These frames show no lasting change, so they are evenly spaced."
+            return "These frames show no change that lasts."
         return ""
 
     def candidates(self, count: int, span: tuple[float, float] = (0, 1)) -> np.ndarray:
@@ -166,10 +166,15 @@ def analyse_clip(clip: Clip) -> Analysis:
     return analyse_thumbnails(stream_thumbnails(clip, damaged), probe(clip).frames, damaged)
 
 
-def analyse_thumbnails(thumbnails: Iterable[np.ndarray], frames: int, damaged: dict[int, str]) -> Analysis:
+def analyse_thumbnails(
+    thumbnails: Iterable[np.ndarray],
+    frames: int,
+    damaged: dict[int, str],
+    scan_cuts: Callable[[Iterable[np.ndarray]], Scan] = find_cuts,
+) -> Analysis:
     samples = Samples(frames)
     samples.damaged = damaged
-    scan = find_cuts(samples.watch(thumbnails))
+    scan = scan_cuts(samples.watch(thumbnails))
     return analyse(samples, scan.cuts, scan.fades)
 
 

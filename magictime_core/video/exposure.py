@@ -79,7 +79,9 @@ def _exceeds(light: np.ndarray, limits: np.ndarray) -> bool:
 def _share(cells: np.ndarray, flicker: np.ndarray, light: np.ndarray) -> float:
     """How much of the variance over time the slow part of `light` accounts for."""
     some = np.s_[:: len(cells) // 64 + 1]
-    before, after = ((cells[some] * np.exp(each.mean(axis=0) - each)[some, :, None]).var(axis=0).sum() for each in (flicker, light))
+    before, after = (
+        (cells[some] * np.exp(each.mean(axis=0) - each)[some, :, None]).var(axis=0).sum() for each in (flicker, light)
+    )
     return float(1 - after / (before + 1))
 
 

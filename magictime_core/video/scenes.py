@@ -1,5 +1,7 @@
 """Which cuts begin another scene. To a cut detector, a bump, a visitor or an infrared night can look like one."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from .align import LUMA, blur, correlation, register
@@ -13,7 +15,7 @@ MOST_INTERRUPTIONS = 4  # shots in a row
 def scene_starts(thumbnails: np.ndarray, cuts: np.ndarray, mixed: np.ndarray) -> list[int]:
     """The cuts after which the view neither goes on nor soon returns. Cross-fades have `mixed` frames."""
     edges = np.unique([0, *cuts, len(thumbnails)]).tolist()
-    shots = [range(start, stop) for start, stop in zip(edges, edges[1:])]
+    shots = [range(start, stop) for start, stop in pairwise(edges)]
     if len(shots) == 1:
         return []
     night, pure = _nights(thumbnails), [[frame for frame in shot if not mixed[frame]] or [*shot] for shot in shots]

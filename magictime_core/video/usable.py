@@ -52,7 +52,9 @@ def find_twilight(light: np.ndarray, night: np.ndarray) -> np.ndarray:
     twilight = np.zeros(len(light), bool)
     for start, stop in runs(~night):
         day = np.arange(start, stop)
-        for frames in (day, day[::-1]) if len(runs(night)) > 1 else [day] * (start > 0) + [day[::-1]] * (stop < len(light)):
+        for frames in (
+            (day, day[::-1]) if len(runs(night)) > 1 else [day] * (start > 0) + [day[::-1]] * (stop < len(light))
+        ):
             nearer = frames[: len(frames) // 2 + 1]
             dim = int(np.argmax(light[nearer] >= TWILIGHT * np.quantile(light[nearer], 0.6)))
             twilight[frames[: dim + min(math.ceil(dim / 2) + (dim > 0), len(frames) // 8)]] = True

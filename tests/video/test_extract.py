@@ -64,14 +64,15 @@ def test_the_command(magictime, edited, tmp_path):
     marks = np.flatnonzero((row == ImageColor.getrgb(chart.CUT)).all(1))
     assert set(((marks - chart.LEFT) / (chart.RIGHT - chart.LEFT) * 100).round()) == {20, 40, 60, 80}
     assert "already exists" in magictime("extract", edited, *options, ok=False).stderr
-    assert "Frames: 0, 33, 66, 99" in magictime("extract", edited, "--count", 4, "--max-cuts", 4).stdout
+    assert "Strategy: change" in magictime("extract", edited, "--count", 4, "--max-cuts", 4).stdout
+    assert "Frames: 0, 33, 66, 99" in magictime("extract", edited, "--count", 4, "--strategy", "uniform").stdout
 
 
 def test_the_command_names_bad_input(magictime, edited, tmp_path):
     (tmp_path / "empty.mp4").touch()
     assert "empty.mp4" in magictime("extract", tmp_path / "empty.mp4", ok=False).stderr
     assert "not 0" in magictime("extract", edited, "--count", 0, ok=False).stderr
-    assert "being read" in magictime("extract", edited, "--out", edited, "--overwrite", ok=False).stderr
+    assert "is an input" in magictime("extract", edited, "--out", edited, "--overwrite", ok=False).stderr
 
 
 def test_the_node_takes_files_buffers_and_images_alike(host, edited):
