@@ -1,14 +1,17 @@
 """The output folder. Training replaces or deletes only files that it wrote, and that nobody has edited since."""
 
+import json
+from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.files import clear_abandoned
 from magictime_core.hashing import digest
 from magictime_core.ownership import LABEL, is_sealed, not_ours
 from magictime_core.video.write import read_settings
-from magictime_core.weights.container import open_weights
+from magictime_core.weights.bases import base_of
+from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from .model_card import seal_version_1_card
@@ -66,6 +69,16 @@ def discard_run(record: Record) -> None:
     ]
     for file in files:
         file.unlink(missing_ok=True)
+
+
+def remove_paths(out: Path, base: Mapping[str, str]) -> None:
+    """Version 1 put absolute paths into its adapters' `base`. Only that entry is written anew."""
+    for kind in ADAPTER_KINDS:
+        path = adapter_path(out, kind)
+        if is_our_weight_file(path, kind) and any(PureWindowsPath(value).root for value in base_of(path).values()):
+            file = open_weights(path)
+            tensors = {key: tensor.clone() for key, tensor in file.read(file.shapes).items()}  # or Windows holds it
+            write_weights(path, tensors, file.metadata | {"base": json.dumps(base)})
 
 
 def claim(out: Path, overwrite: bool, captions: list[str]) -> None:

@@ -29,7 +29,7 @@ from .footage import Footage
 from .model import Model
 from .model_card import write_model_card
 from .network import wants_fsdp
-from .output import check_folder, claim
+from .output import check_folder, claim, remove_paths
 from .progress import say
 from .record import EVENT_FILES, LOGS, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
 from .stage import StageRun
@@ -62,6 +62,9 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
             record.check("+".join(kinds), kinds, settings[kinds], footage.clips)
+        if record.version_1 and accelerator.is_main_process:
+            remove_paths(config.out, model.base)
+        accelerator.wait_for_everyone()
         with tracking(accelerator, record), if_memory_runs_out(OUT_OF_MEMORY):
             for kinds in settings:
                 adapters |= model.read_adapters({kind: adapter_path(config.out, kind) for kind in record.trained()})

@@ -79,9 +79,10 @@ def shapes_of(layers: Mapping[str, nn.Module]) -> dict[str, torch.Size]:
 
 @torch.no_grad()
 def merge(adapter: Adapter, layers: Mapping[str, nn.Module], strength: float = 1.0) -> None:
-    """Add an adapter into the weights of `layers`, in place."""
+    """Add an adapter into the weights of `layers`, in place. Offloading, which keeps copies of them, comes after."""
     adapter.check_fits(shapes_of(layers))
     parameters = parameters_of(layers)
+    assert not any(parameter.is_meta for parameter in parameters.values()), "offloaded weights would lose the adapter"
     for name, change in adapter.layers.items():
         weight = layers[name].get_parameter("weight")
         weight.copy_(change.added_to(weight, strength))

@@ -53,6 +53,20 @@ def sd15():
     return group(unet=UNet(sizes), motion=MotionNetwork(sizes)), run
 
 
+def wan():
+    from diffusers import WanTransformer3DModel
+
+    sizes = {"num_layers": 1, "num_attention_heads": 2, "attention_head_dim": 32, "ffn_dim": 64, "text_dim": 32}
+    latents, text = torch.randn(4, 16, 3, 12, 12), torch.randn(4, 5, 32)
+
+    def run(network):
+        like = network.patch_embedding.weight
+        return network(latents.to(like), torch.tensor([900, 600, 300, 100]), text.to(like)).sample.float()
+
+    return WanTransformer3DModel(**sizes).eval(), run
+
+
+@torch.no_grad()
 def adapter_for(network, size):
     """It changes each linear layer's weight by the share `size`."""
     layers = {}
@@ -67,21 +81,13 @@ def merged(network, adapter):
     merge(adapter, weighted_layers(network, ""))
 
 
-def stacked(network, adapter):
-    for _ in range(3):
-        merge(adapter, weighted_layers(network, ""), 1 / 3)
-
-
 def in_training(network, adapter):
     for name, lora in adapter.layers.items():
         attach(TrainableLoRA(lora, CPU), network.get_submodule(name))
 
 
-@pytest.mark.parametrize("apply", [merged, stacked, in_training])
-@pytest.mark.parametrize(("dtype", "size"), [(torch.bfloat16, 3e-3), (torch.bfloat16, 1e-3), (torch.float16, 1e-4)])
-@pytest.mark.parametrize("model", [t5, sd15])
 @torch.no_grad()
-def test_a_small_adapter_has_its_whole_effect(model, dtype, size, apply):
+def gain_and_error(model, dtype, size, apply):
     network, run = model()
     half = network.to(dtype)
     exact = copy.deepcopy(half).float()
@@ -91,9 +97,39 @@ def test_a_small_adapter_has_its_whole_effect(model, dtype, size, apply):
     wanted, found = run(exact), run(half)
     effect = wanted - exact_before
     gain = ((found - half_before) * effect).sum() / effect.square().sum()
-    error = (found - wanted).norm() / (half_before - exact_before).norm()
+    return torch.stack([gain, (found - wanted).norm() / (half_before - exact_before).norm()])
+
+
+@pytest.mark.parametrize("apply", [merged, in_training])
+@pytest.mark.parametrize(("dtype", "size"), [(torch.bfloat16, 3e-3), (torch.bfloat16, 1e-3), (torch.float16, 1e-4)])
+@pytest.mark.parametrize("model", [t5, sd15, wan])
+def test_a_small_adapter_has_its_whole_effect(model, dtype, size, apply):
+    gain, error = sum(gain_and_error(model, dtype, size, apply) for _ in range(3)) / 3
     print(f"gain {gain:.2f}, error {error:.2f}")
     assert 0.8 < gain < 1.2 and error < 1.5
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_small_changes_stack_even_if_they_are_alike(dtype):
+    network = nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 512)).to(dtype).requires_grad_(False)
+    size, before = torch.finfo(dtype).eps / 20, [layer.weight.float() for layer in network]
+    lora = adapter_for(network[:1], size).layers["0"]
+    change = lora.scale * lora.up @ lora.down
+    for _ in range(10):
+        merged(network, Adapter("text", {"0": lora}, differences={"1.weight": change}))
+    for layer, weight in zip(network, before):
+        assert ((layer.weight - weight) * change).sum() / change.square().sum() == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize("apply", [merged, in_training])
+def test_offloading_and_gradient_checkpointing_change_nothing(apply):
+    network, run = wan()
+    apply(network.bfloat16(), adapter_for(network, 3e-3))
+    wanted = run(network)
+    network.enable_gradient_checkpointing()
+    network.enable_group_offload(CPU, CPU, offload_type="leaf_level")
+    (found := run(network)).sum().backward()
+    assert found.equal(wanted)
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -33,9 +33,9 @@ def contents(paths):
     return [path.read_bytes() for path in paths]
 
 
-def save_again(path, factor=1, without=None):
+def save_again(path, factor=1, **changes):
     with safe_open(path, "pt") as file:
-        metadata = {key: value for key, value in file.metadata().items() if key != without}
+        metadata = {key: value for key, value in (file.metadata() | changes).items() if value is not None}
     save_file({name: tensor * factor for name, tensor in load_file(path).items()}, path, metadata)
 
 
@@ -143,12 +143,12 @@ def test_a_run_of_version_1_resumes_to_the_same_weights(run, narrow, tmp_path, m
     (out / "training.json").write_text(json.dumps({"format_version": 1, "stages": stages}))
     (out / "README.md").write_bytes((out / "README.md").read_bytes().rpartition(b"\n<!--")[0])
     for path in out.rglob("*.safetensors"):
-        save_again(path, without="seal")
+        save_again(path, seal=None, base=json.dumps({"model": str(narrow), "adapters": "none"}))
 
     run(**shared)
     unbroken = run(out=tmp_path / "unbroken", **shared, **OLD_DEFAULTS).out
     torch.testing.assert_close(weights_in(out), weights_in(unbroken), rtol=0, atol=0)
     assert "| temporal |" in (out / "README.md").read_text(encoding="utf-8")
-    assert narrow.parent.name not in (out / "training.json").read_text(encoding="utf-8")
+    assert narrow.parent.name.encode() not in b"".join(contents([out / "training.json", *out.glob("*.safetensors")]))
     assert run(**shared).trained() == ["spatial", "temporal"]
     assert run(overwrite=True, **SHORT).trained() == ["spatial"]
