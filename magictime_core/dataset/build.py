@@ -16,14 +16,15 @@ from .captioning import Answers, Captioning, Question
 from .curate import Filters
 from .export import export_clip
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
-from .ledger import REJECTED_TABLE, Cells, Ledger, ledger_path
+from .ledger import REJECTED_TABLE, REMOVED, Cells, Ledger, ledger_path
 from .location import read_info, source_folder, without_paths, write_info
 from .manifest import EXPORT_FOLDER, TABLE, clip_in
+from .migration import remove_old_records
 from .pool import WorkerPool
 from .report import claim_report, write_report
-from .sources import Sources, content_hash
+from .sources import Sources
 from .store import Store
-from .survey import Candidate, Rules, find_videos, survey
+from .survey import Candidate, Footage, Rules, find_footage, survey
 
 UNCAPTIONED = ("no answer", "bad answer")
 NOT_A_TIMELAPSE = "not a time-lapse: the verdict of the captioner"
@@ -57,7 +58,8 @@ def build(source: Path, out: Path, options: Options, pool: WorkerPool) -> Summar
     source, out = source.resolve(), out.resolve()
     _check_target(source, out)
     require_apart([out / TABLE, out / REJECTED_TABLE], [options.rules.metadata])
-    root, videos = find_videos(source, out)
+    footage = find_footage(source, out)
+    root, videos = footage.root, footage.videos
     writes = pool.rank == 0 and not options.dry_run
     with exclusive(out) if pool.rank == 0 else nullcontext():
         if writes:
@@ -65,11 +67,13 @@ def build(source: Path, out: Path, options: Options, pool: WorkerPool) -> Summar
             write_info(out, root, source, next(iter(videos)))
             clear_abandoned(out / EXPORT_FOLDER)  # other trainers would take a killed build's files for clips
         ledger, store = _read_ledger(out, pool), Store(out)
-        candidates = survey(root, videos, options.rules, ledger, store, pool)
+        surveyed = survey(footage, options.rules, ledger, store, pool)
+        candidates = surveyed.candidates
         _warn_of_idle_filters(candidates, options.rules.filters)
         answers, costs = _caption(candidates, ledger, options, store, pool)
         made = [_row(each, answers.get(each.id), options, ledger) for each in candidates]
         ledger = _read_ledger(out, pool)  # captioning may have taken hours, with the tables open to edits
+        surveyed.update(ledger)
         rows = [_decide(row, ledger.edits.get(row["videoid"], {}), options.dry_run) for row in ledger.apply(made)]
         if not options.dry_run and (options.export_size or (out / EXPORT_FOLDER).is_dir()):
             _export(rows, root, out, options.export_size, pool)
@@ -77,8 +81,8 @@ def build(source: Path, out: Path, options: Options, pool: WorkerPool) -> Summar
             row["reason"] = without_paths(row["reason"], root, out)
         if writes:
             ledger.write(out, rows)
-            files = {row["videoid"]: row.get("file", "") for row in rows}
-            Sources(hashes={name: content_hash(path) for name, path in videos.items()}, files=files).write(out)
+            _sources(footage, candidates, rows).write(out)
+            remove_old_records(out)
             write_report(out, WorkerPool(pool.workers, pool.track))
     rejected = Counter(row["reason"].partition(":")[0] for row in rows if row["reason"])
     requests, images = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
@@ -103,6 +107,14 @@ def _check_target(source: Path, out: Path) -> None:
 def _warn_of_idle_filters(candidates: list[Candidate], filters: Filters | None) -> None:
     if filters and filters != Filters() and not any(each.video.published for each in candidates):
         log.warning("The filters on titles, views and hashtags have no effect: no video has views or hashtags.")
+
+
+def _sources(footage: Footage, candidates: list[Candidate], rows: list[Cells]) -> Sources:
+    return Sources(
+        hashes={each.file: each.content for each in candidates if each.content},
+        files={row["videoid"]: row.get("file", "") for row in rows},
+        sidecars={footage.name(each.path): each.reason for each in footage.left_out if each.sidecar},
+    )
 
 
 def _read_ledger(out: Path, pool: WorkerPool) -> Ledger:
@@ -168,7 +180,7 @@ def _decide(row: Cells, edits: Cells, dry_run: bool) -> Cells:
     wanted = keep == "yes" or reason.startswith(UNCAPTIONED) or (reason == NOT_A_TIMELAPSE and edits.get("kind"))
     captioned = row.get("name") or row.get("captioned_by") == "title"
     if keep == "no":
-        reason = "removed: by an edit to the tables"
+        reason = REMOVED
     elif wanted and (captioned or (dry_run and keep and row.get("start_frame"))):
         reason = ""
     return row | {"reason": reason, "kind": row.get("kind") or ("" if reason else "timelapse")}

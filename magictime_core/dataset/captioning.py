@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import astuple, dataclass
-from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
 from ..hashing import digest
+from ..video.analysis import read_clean
 from ..video.clips import Clip
-from ..video.read import probe, read_frames
+from ..video.read import probe, size_within
 from .captioners import BadAnswer, Captioner, NoAnswer
-from .fusion import KEYFRAMES, Fusion, Prompts, Verdict, images_per_request, read_keyframes
-from .store import Store
+from .fusion import KEYFRAME_SIDE, KEYFRAMES, Fusion, Prompts, Verdict, images_per_request
+from .split import analysis_of
+from .store import Store, StoreError
 
 
 class Answers(BaseModel):
@@ -72,7 +73,11 @@ class Captioning:
 
     def _read_keyframes(self, clip: Clip) -> list[np.ndarray]:
         try:
-            return read_keyframes(probe(clip), partial(read_frames, clip), self.keyframes)
+            analysis = analysis_of(clip, self.store)  # so the model sees no nights, and no hand in the way
+            size = size_within(probe(clip), KEYFRAME_SIDE)
+            return list(read_clean(clip, analysis, analysis.choose(self.keyframes), size))
+        except StoreError:
+            raise
         except MagicTimeError as error:
             raise NoAnswer(str(error)) from error
 

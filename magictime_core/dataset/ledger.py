@@ -1,7 +1,8 @@
 """A dataset's two tables, and the user's changes to them, which outlive every rebuild."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from ..errors import MagicTimeError
 from ..files import read_text, write_text
 from ..tables import Row, read_table, write_table
 from .export import export_path, set_aside
+from .following import Move, Origin
 from .location import FORMAT_VERSION, WORK_FOLDER
 from .manifest import TABLE, kind_by_flag, read_crop, read_keep, read_kind
 from .sidecars import CAPTION_COLUMNS, caption_in, one_line, own_caption
@@ -24,6 +26,7 @@ COLUMNS += ["start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
 REJECTED_COLUMNS = ("magictime_format", "videoid", "keep", "reason", *COLUMNS[2:])
 DERIVED = ("magictime_format", "videoid", "is_transmit", "reason", "captioned_by", "reasoning")
 LOST = "no longer a shot: its video or the cut settings changed"
+REMOVED = "removed: by an edit to the tables"
 
 Cells = dict[str, str]
 VideoId = Annotated[str, Field(pattern=r"^[^/\\:.]+$")]  # it names a file, so it must not lead out of its folder
@@ -35,6 +38,7 @@ class Ledger(BaseModel):
     edits: dict[str, Cells] = {}  # the changed cells, by id
     edited_rows: dict[VideoId, Cells] = {}  # the rest of those rows, in case their shots disappear
     written: list[dict[VideoId, Cells]] = []  # two versions while the tables are being replaced, else one
+    origins: dict[str, Origin] = {}  # the pictures that each id stands for
 
     @classmethod
     def read(cls, dataset: Path) -> "Ledger":
@@ -49,6 +53,42 @@ class Ledger(BaseModel):
     def was_kept(self, videoid: str) -> bool:
         return any(not rows[videoid].get("reason") for rows in self.written if videoid in rows)
 
+    def overruled(self) -> set[str]:
+        """The hashes of whole videos that the user wants, whatever the filters say."""
+        wanted = (origin for name, origin in self.origins.items() if self.edits.get(name, {}).get("keep") == "yes")
+        return {origin.content for origin in wanted if origin.content and not origin.frames}
+
+    def anchors(self, origins: Mapping[str, Origin]) -> dict[str, str]:
+        """For each edited row, the shot whose pictures it follows: itself, or the one that an added row starts in."""
+        anchors, by_file = {}, defaultdict(list)
+        for name, origin in origins.items():
+            if origin.frames and not origin.lost:
+                by_file[origin.file].append(name)
+        for name, edits in self.edits.items():
+            if "file" in edits:
+                start = int(self.edited_rows.get(name, edits).get("start_frame") or 0)
+                around = by_file[edits["file"]]
+                anchors[name] = next((each for each in around if start < origins[each].stop), "".join(around[-1:]))
+            elif name in origins and origins[name].frames:
+                anchors[name] = name
+        return {name: anchor for name, anchor in anchors.items() if anchor}
+
+    def follow(self, old: Mapping[str, Origin], new: Mapping[str, Origin], moves: Mapping[str, Move]) -> None:
+        """Carry edits over to where their pictures are now. Those whose pictures are gone wait for their return."""
+        contents = {origin.file: origin.content for origin in new.values()}
+        self.origins = {name: origin.model_copy() for name, origin in old.items() if name in self.edits} | dict(new)
+        for name, anchor in self.anchors(old).items():
+            before, edits = old[anchor], self.edits[name]
+            if anchor in moves:
+                edits |= _moved(edits, before, new[anchor], moves[anchor])
+            elif contents.get(before.file, before.content) != before.content and not before.lost:
+                # The file holds other pictures. A wish to keep the row was not about those.
+                if edits.get("keep") == "yes":
+                    del edits["keep"]
+                    self.edited_rows.get(name, {}).pop("keep", None)
+                if name == anchor:
+                    self.origins[name].lost = True
+
     def apply(self, rows: Iterable[Cells]) -> list[Cells]:
         """The rows with the user's edits, and after them the edited rows that the build no longer makes."""
         made = {row["videoid"]: row for row in rows}
@@ -59,6 +99,7 @@ class Ledger(BaseModel):
     def write(self, dataset: Path, rows: list[Cells]) -> None:
         """Stopping at any point leaves tables that match one of the recorded versions."""
         self.written.append({row["videoid"]: _editable(row) | {"reason": row.get("reason", "")} for row in rows})
+        self.edited_rows |= {row["videoid"]: _editable(row) for row in rows if row["videoid"] in self.edited_rows}
         write_text(ledger_path(dataset), self.model_dump_json())
         theirs = list(dict.fromkeys(column for row in rows for column in row if column not in REJECTED_COLUMNS))
         kept, rejected = [row for row in rows if not row.get("reason")], [row for row in rows if row.get("reason")]
@@ -142,6 +183,19 @@ def _canonical(row: Row) -> Cells:
     # A caption typed in a column of another name, which the trainer reads too, moves to ours.
     columns = dict.fromkeys("name" if column in CAPTION_COLUMNS else column for column in row)
     return {column: cells.get(column, row[column]) for column in columns}
+
+
+def _moved(edits: Cells, before: Origin, after: Origin, move: Move) -> Cells:
+    """Edited cells as they must read for the same pictures in their new place."""
+    cells = {"file": after.file} if "file" in edits else {}
+    for column in filter(edits.get, ("start_frame", "stop_frame")):
+        old = int(edits[column])
+        new = max(0, round(old * move.stretch + move.offset))
+        was_trimmed = before.content != after.content and before.start <= old <= before.stop
+        cells[column] = str(min(max(new, after.start), after.stop) if was_trimmed else new)
+    if edits.get("crop") and before.width:
+        cells["crop"] = " ".join(str(int(edge) * after.width // before.width) for edge in edits["crop"].split())
+    return cells
 
 
 def _editable(row: Cells) -> Cells:

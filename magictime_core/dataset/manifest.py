@@ -100,7 +100,7 @@ def clip_in(row: Row, sources: Path) -> Clip | None:
     if path.anchor or ".." in path.parts:
         raise MagicTimeError(f"{row.where}: {name!r} points outside {sources}. Name files relative to it.")
     found = sources.joinpath(*path.parts)
-    return _range_of(found, row) if path.parts and os.path.exists(found) else None  # noqa: PTH110 (never raises)
+    return _range_of(found, row) if name and os.path.exists(found) else None  # noqa: PTH110 (never raises)
 
 
 def kind_by_folder(name: str) -> Kind | None:

@@ -1,7 +1,6 @@
-"""Tests on a few thumbnails of a shot, as uint8 [frames, height, width, 3]: black bars, blank, frozen, duplicate."""
+"""Tests on a few thumbnails of a shot, as uint8 [frames, height, width, 3]: black bars, blank, frozen."""
 
-import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -14,16 +13,14 @@ STRAIGHT = 0.6  # the share of the line beside a bar that must be lit
 BLANK_DEVIATION = 2.0
 NOISE = 8  # how far compression moves a pixel of a thumbnail
 MOVING_SHARE = 0.001
-PRINT_SIDE, PRINT_PARTS = 12, 4
-FEW_PRINTS = 400  # comparing every pair of so many takes less time than importing scipy
-RIM = 0.05
-COPY_WORST, COPY_MEAN = 16, 3  # how far resizing and heavy compression move the levels of a fingerprint
+SHOWN_SHARE = 0.2  # of a recording's frames; the rest may be winter nights
 
 
 def is_blank(samples: np.ndarray) -> bool:
-    """Whether most frames are one flat colour."""
-    planes = np.ascontiguousarray(samples[:, ::2, ::2].transpose(0, 3, 1, 2), np.float32)
-    return bool(np.median(planes.std(axis=(2, 3)).max(axis=1)) < BLANK_DEVIATION)
+    """Whether nearly all frames are one flat colour, without even a small subject on it."""
+    planes = np.ascontiguousarray(samples.transpose(0, 3, 1, 2), np.float32)
+    flat = (planes.std(axis=(2, 3)) < BLANK_DEVIATION) & (np.ptp(planes, axis=(2, 3)) < 3 * NOISE)
+    return bool(flat.all(axis=1).mean() > 1 - SHOWN_SHARE)
 
 
 def is_frozen(samples: np.ndarray) -> bool:
@@ -53,48 +50,6 @@ def exact_crop(frame: np.ndarray, bars: tuple[int, int], thumbnail_shape: Sequen
     down = min(_margin(lit)[0], (bars[1] + 1) * height // thumbnail_shape[0]) if bars[1] else 0
     across, down = across + across % 2, down + down % 2  # a line at the edge may be half black
     return across, down, width - across, height - down
-
-
-def fingerprint(samples: np.ndarray, bars: tuple[float, float] = (0, 0)) -> str:
-    """The mean picture of each quarter of the shot, very small. It survives resizing and re-encoding.
-
-    `bars` are shares of the width and height. They are left out exactly, with the rim that they darken.
-    """
-    height, width = samples.shape[1:3]
-    across, down = (bar + RIM * (1 - 2 * bar) for bar in bars)
-    box = across * width, down * height, (1 - across) * width, (1 - down) * height
-    parts = np.array_split(samples.repeat(PRINT_PARTS, axis=0) if len(samples) < PRINT_PARTS else samples, PRINT_PARTS)
-    means = (Image.fromarray((part.sum(axis=0, dtype=np.uint32) // len(part)).astype(np.uint8)) for part in parts)
-    small = (mean.resize((PRINT_SIDE, PRINT_SIDE), Image.Resampling.HAMMING, box).tobytes() for mean in means)
-    return base64.b64encode(b"".join(small)).decode()
-
-
-def find_duplicates(fingerprints: Sequence[str]) -> dict[int, int]:
-    """For each shot that repeats an earlier one, that earlier one."""
-    if len(fingerprints) < 2:
-        return {}
-    prints = np.stack([np.frombuffer(base64.b64decode(each), np.uint8) for each in fingerprints])
-    neighbours, originals = _neighbours(prints), dict[int, int]()
-    for first in range(len(prints)):
-        if first not in originals:
-            near = np.array(neighbours(first))
-            near = near[near > first]
-            apart = np.abs(prints[near].astype(np.int16) - prints[first])
-            same = (apart.max(axis=1) <= COPY_WORST) & (apart.mean(axis=1) <= COPY_MEAN)
-            originals |= {later: first for later in near[same].tolist() if later not in originals}
-    return originals
-
-
-def _neighbours(prints: np.ndarray) -> Callable[[int], Sequence[int]]:
-    """Prints that match everywhere also match in their quadrants' means, so a tree of those finds every candidate."""
-    if len(prints) <= FEW_PRINTS:
-        return lambda _: range(len(prints))
-    from scipy.spatial import KDTree
-
-    half = PRINT_SIDE // 2
-    quadrants = prints.reshape(len(prints), PRINT_PARTS, 2, half, 2, half, 3).mean(axis=(3, 5)).reshape(len(prints), -1)
-    tree = KDTree(quadrants)
-    return lambda number: tree.query_ball_point(quadrants[number], COPY_WORST, p=np.inf)
 
 
 def _lit(frame: np.ndarray) -> np.ndarray:

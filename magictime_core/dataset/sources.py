@@ -17,6 +17,7 @@ SAMPLED_FILES, SAMPLED_BLOCKS = 8, 4
 class Sources(BaseModel):
     hashes: dict[str, str] = {}  # by file
     files: dict[str, str] = {}  # by videoid
+    sidecars: dict[str, str] = {}  # what each file is that only accompanies the footage
 
     @classmethod
     def read(cls, dataset: Path) -> "Sources":

@@ -1,29 +1,30 @@
-"""From a video to its shots, in one pass over its frames."""
+"""From a video to its shots."""
 
+import logging
 import math
-from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
 from ..hashing import digest
+from ..video import analysis as analysing
+from ..video.analysis import Analysis, Samples, analyse, analyse_clip
 from ..video.clips import Box, Clip, ClipInfo
-from ..video.cuts import THUMBNAIL, Scan
+from ..video.cuts import THUMBNAIL, stream_thumbnails
 from ..video.extract import Cascade
-from ..video.pictures import fit_frame
-from ..video.read import probe, read_frames, size_within
+from ..video.read import probe, read_frames, size_within, stream_frames
+from .duplicates import Signature, fingerprint
 from .location import without_paths
-from .previews import STRIP_FRAMES, Preview, film_strip
-from .screening import exact_crop, find_bars, fingerprint, is_blank, is_frozen
-from .store import Store, clip_key
+from .screening import exact_crop, find_bars, is_blank, is_frozen
+from .store import Store, StoreError, clip_key
 
-MAX_HELD = 2048  # thumbnails of one video, however long it is
-MAX_SAMPLES = 32  # thumbnails by which one shot is judged
-NEARBY_CUTS = 20  # on each side of a shot, for its preview
+MIN_SAMPLES, MAX_SAMPLES = 6, 32  # thumbnails by which one shot is judged
+
+log = logging.getLogger(__name__)
 
 
 class Shot(BaseModel):
@@ -34,12 +35,14 @@ class Shot(BaseModel):
     height: int
     fault: str  # "blank", "frozen" or nothing
     fingerprint: str
+    signature: str  # its key in the store
 
     def of(self, path: Path) -> Clip:
         return Clip(path, self.start, self.stop, self.crop)
 
 
 class Split(BaseModel):
+    VERSION: ClassVar[int] = 2
     shots: list[Shot] = []
     failure: str = ""
 
@@ -47,73 +50,78 @@ class Split(BaseModel):
 def split(path: Path, cascade: Cascade, store: Store, retry_failed: bool = False) -> Split:
     """The video's shots, or why it cannot be read. Either outcome is kept for as long as the file stays the same."""
     try:
-        key = digest(clip_key(Clip(path)), astuple(cascade))
+        key = digest(clip_key(Clip(path)), astuple(cascade), analysing.VERSION)
     except OSError as error:
-        return Split(failure=f"{path}: {error.strerror}.")
+        return Split(failure=f"{path.name}: {error.strerror}.")
     found = store.load(Split, key)
     if found and not (found.failure and retry_failed):
         return found
     cascade.scan([])  # a model that fails to load is no fault of this video
     try:
-        shots = _read_shots(path, cascade)
+        found = Split(shots=_read_shots(path, cascade, store))
+    except StoreError:
+        raise
     except (MagicTimeError, OSError) as error:
         found = Split(failure=without_paths(str(error), path.parent))
-    else:
-        found = Split(shots=[shot for shot, _ in shots])
-        for shot, preview in shots:
-            store.save(clip_key(shot.of(path)), preview)
     store.save(key, found)
     return found
 
 
-def _read_shots(path: Path, cascade: Cascade) -> list[tuple[Shot, Preview]]:
-    info = probe(Clip(path))
-    size, stride = size_within(info, THUMBNAIL), math.ceil(info.frames / MAX_HELD)
-    held: dict[int, np.ndarray] = {}
-
-    def frames() -> Iterator[np.ndarray]:
-        for number, frame in enumerate(cascade.frames(Clip(path))):
-            if number % stride == 0:
-                held[number] = frame if frame.shape[1::-1] == size else fit_frame(frame, *size)
-            yield frame
-
-    def samples(shot: range) -> np.ndarray:
-        numbers = _spread([number for number in shot if number in held], MAX_SAMPLES)
-        if len(numbers) < min(len(shot), STRIP_FRAMES):  # a short shot in a long video falls between those held
-            return read_frames(Clip(path), _spread(list(shot), MAX_SAMPLES), size)
-        return np.stack([held[number] for number in numbers])
-
-    scan = cascade.scan(frames())
-    return [_examine(path, info, scan, shot, samples(shot)) for shot in scan.shots()]
+def analysis_of(clip: Clip, store: Store) -> Analysis:
+    """What the trainer will find in the clip. Splitting leaves it behind for each shot; any other range is read now."""
+    if not (found := store.load_arrays(Analysis, _analysis_key(clip))):
+        store.save_arrays(_analysis_key(clip), found := analyse_clip(clip))
+    return found
 
 
-def _examine(path: Path, info: ClipInfo, scan: Scan, frames: range, samples: np.ndarray) -> tuple[Shot, Preview]:
-    crop = _crop(path, frames.start, samples)
-    left, top, right, bottom = crop or (0, 0, info.width, info.height)
+def _analysis_key(clip: Clip) -> str:
+    return digest(clip_key(clip), analysing.VERSION)
+
+
+def _read_shots(path: Path, cascade: Cascade, store: Store) -> list[Shot]:
+    whole, info = Clip(path), probe(Clip(path))
+    samples, is_paper = Samples(info.frames), cascade.name == "paper"
+    frames = stream_frames(whole, damaged=samples.damaged) if is_paper else stream_thumbnails(whole, samples.damaged)
+    scan = cascade.scan(samples.watch(frames))
+    if samples.damaged:
+        first = next(iter(samples.damaged.values()))
+        log.warning("%s: %d of its frames cannot be read, and are skipped. %s.", path, len(samples.damaged), first)
+    if not is_paper:  # a night, a hand or a bump of the tripod starts no new shot
+        analysis = analyse(samples, scan.cuts, scan.fades)
+        store.save_arrays(_analysis_key(Clip(path, 0, info.frames)), analysis)
+        fades = [fade for cut, fade in scan.faded().items() if cut in analysis.cuts]
+        scan = replace(scan, cuts=analysis.cuts, fades=fades)
+    return [_examine(path, info, frames, samples, store) for frames in scan.shots()]
+
+
+def _examine(path: Path, info: ClipInfo, frames: range, samples: Samples, store: Store) -> Shot:
+    numbers, thumbnails = _sample(path, info, frames, samples)
+    clip = Clip(path, frames.start, frames.stop, _crop(path, frames.start, thumbnails))
+    left, top, right, bottom = clip.crop or (0, 0, info.width, info.height)
     bars = left / info.width, top / info.height
-    rows, columns = samples.shape[1:3]
+    rows, columns = thumbnails.shape[1:3]
     across, down = (min(math.ceil(bar * side), (side - 1) // 2) for bar, side in zip(bars, (columns, rows)))
-    inside = samples[:, down : rows - down, across : columns - across]
-    width, height = right - left, bottom - top
-    shot = Shot(
+    inside = thumbnails[:, down : rows - down, across : columns - across]
+    store.save_arrays(key := clip_key(clip), Signature.of(thumbnails, numbers, bars))
+    return Shot(
         start=frames.start,
         stop=frames.stop,
-        crop=crop,
-        width=width,
-        height=height,
+        crop=clip.crop,
+        width=right - left,
+        height=bottom - top,
         fault="blank" if is_blank(inside) else "frozen" if is_frozen(inside) else "",
-        fingerprint=fingerprint(samples, bars),
+        fingerprint=fingerprint(thumbnails, bars),
+        signature=key,
     )
-    here = bisect_left(scan.cuts, frames.start)
-    return shot, Preview(
-        strip=film_strip(inside),
-        width=width,
-        height=height,
-        frames=len(frames),
-        seconds=info.times[frames[-1]] - info.times[frames[0]] + 1 / info.fps,
-        source_frames=info.frames,
-        cuts=scan.cuts[max(0, here - NEARBY_CUTS) : here + NEARBY_CUTS],
-    )
+
+
+def _sample(path: Path, info: ClipInfo, frames: range, samples: Samples) -> tuple[list[int], np.ndarray]:
+    """The numbers and thumbnails of some frames, evenly spread over a shot."""
+    places = _spread(range(*np.searchsorted(samples.numbers, [frames.start, frames.stop])))
+    if len(places) >= min(len(frames), MIN_SAMPLES):
+        return samples.numbers[places].tolist(), samples.thumbnails[places]
+    numbers = _spread(frames)  # a short shot in a long video falls between those held
+    return numbers, read_frames(Clip(path), numbers, size_within(info, THUMBNAIL), damaged={})
 
 
 def _crop(path: Path, number: int, samples: np.ndarray) -> Box | None:
@@ -123,6 +131,6 @@ def _crop(path: Path, number: int, samples: np.ndarray) -> Box | None:
     return crop if (left or top) and left < right and top < bottom else None
 
 
-def _spread(numbers: list[int], count: int) -> list[int]:
-    positions = np.linspace(0, len(numbers) - 1, min(count, len(numbers))).round().astype(int)
+def _spread(numbers: range) -> list[int]:
+    positions = np.linspace(0, len(numbers) - 1, min(MAX_SAMPLES, len(numbers))).round().astype(int)
     return [numbers[position] for position in positions]

@@ -4,39 +4,71 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
+from zipfile import BadZipFile
 
 from pydantic import BaseModel, ValidationError
 
-from ..files import write_text
+from ..errors import MagicTimeError
+from ..files import atomic
 from ..hashing import digest
 from ..video.clips import Clip
 from .location import WORK_FOLDER
 
 SAMPLE_BYTES = 1 << 16
 
+
+class Arrays(Protocol):
+    """A record that is too large for JSON."""
+
+    def to_bytes(self) -> bytes: ...
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Any: ...
+
+
 Record = TypeVar("Record", bound=BaseModel)
+ArrayRecord = TypeVar("ArrayRecord", bound=Arrays)
+
+
+class StoreError(MagicTimeError):
+    """A record cannot be written. A full disk is no fault of the clip in hand, and stops the build."""
 
 
 @dataclass(frozen=True)
 class Store:
     """Records are filed by their type, under a key made of everything that they depend on.
 
-    A type whose meaning changes raises its VERSION, and its older records are then made again.
+    A type whose meaning changes raises its VERSION. Its older records are then made again, as damaged ones are.
     """
 
     dataset: Path
 
     def load(self, kind: type[Record], key: str) -> Record | None:
-        with suppress(FileNotFoundError, ValidationError):  # a damaged record is work to be done again
-            return kind.model_validate_json(self._path(kind, key).read_bytes())
+        with suppress(FileNotFoundError, ValidationError):
+            return kind.model_validate_json(self._path(kind, f"{key}.json").read_bytes())
         return None
 
     def save(self, key: str, record: BaseModel) -> None:
-        write_text(self._path(type(record), key), record.model_dump_json())
+        self._write(self._path(type(record), f"{key}.json"), record.model_dump_json().encode())
 
-    def _path(self, kind: type[BaseModel], key: str) -> Path:
-        return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{getattr(kind, 'VERSION', 1)}" / f"{key}.json"
+    def load_arrays(self, kind: type[ArrayRecord], key: str) -> ArrayRecord | None:
+        with suppress(FileNotFoundError, ValueError, EOFError, BadZipFile):
+            return kind.from_bytes(self._path(kind, f"{key}.npz").read_bytes())
+        return None
+
+    def save_arrays(self, key: str, record: Arrays) -> None:
+        self._write(self._path(type(record), f"{key}.npz"), record.to_bytes())
+
+    def _path(self, kind: type, name: str) -> Path:
+        return self.dataset / WORK_FOLDER / f"{kind.__name__.lower()}-v{getattr(kind, 'VERSION', 1)}" / name
+
+    def _write(self, path: Path, data: bytes) -> None:
+        try:
+            with atomic(path) as scratch:
+                scratch.write_bytes(data)
+        except MagicTimeError as error:
+            raise StoreError(error) from error.__cause__
 
 
 def clip_key(clip: Clip) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from magictime_core.dataset.build import Options, build
 from magictime_core.dataset.pool import WorkerPool
@@ -20,6 +20,25 @@ def shot(seed, frames=20, size=(96, 64)):
     y, x = np.mgrid[-1 : 1 : size[1] * 1j, -1 : 1 : size[0] * 1j]
     radii = np.linspace(0.1, 0.5, frames)[:, None, None]
     return np.where((np.hypot(x, y) < radii)[..., None], np.uint8([250, 240, 30]), ground)
+
+
+def plant(seed, frames=20):
+    """A thin plant that grows on a black ground. Every seed has the same camera, and the same first frame."""
+    rng, pictures = np.random.default_rng(seed), []
+    leaves = rng.uniform([0.2, -20], [1, 20], (5, 2))
+    for growth in np.linspace(0, 1, frames):
+        draw = ImageDraw.Draw(picture := Image.new("RGB", (128, 96), (6, 6, 6)))
+        draw.line([(64, 90), (64, 85 - 40 * growth)], (60, 110, 40), 2)
+        for height, reach in leaves * growth:
+            draw.line([(64, 90 - 45 * height), (64 + reach, 90 - 45 * height - 6 * growth)], (60, 110, 40), 2)
+        pictures.append(np.asarray(picture))
+    return np.stack(pictures)
+
+
+def raw_week():
+    """More night than day, with flicker."""
+    light = np.tile([1] * 9 + [0.02] * 11, 5)[:89] * np.random.default_rng(0).uniform(0.85, 1, 89)
+    return (shot(0, 89) * light[:, None, None, None]).astype(np.uint8)
 
 
 def save(path, *shots):

@@ -41,7 +41,6 @@ def test_captions_may_be_typed_in_a_column_of_ones_own(source, out):
     (source / "bud.mp4").rename(source / "IMG_0412.mp4")
     run(source, out)
     assert (out / "clips.csv").read_bytes().startswith(codecs.BOM_UTF8)
-    assert "type them under" in (out / "report.html").read_text(encoding="utf-8")
     with pytest.raises(MagicTimeError, match=r"IMG_0412\.mp4\. Type them under `name` in .*clips\.csv"):
         read_manifest(out)
     with pytest.raises(MagicTimeError, match="export it as CSV"):

@@ -1,10 +1,17 @@
-import pytest
+import base64
+import io
 
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+
+from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
 from magictime_core.dataset.statistics import commonest, guess_category, histogram, word_cloud
 from magictime_core.tables import read_table, write_table
-from tests.dataset.footage import edit, run, save, shot
+from magictime_core.video.analysis import analyse_clip, read_clean
+from tests.dataset.footage import by_file, edit, raw_week, run, save, save_photos, shot
 
 MARKUP = "</p><script>document.title = 'hacked'</script><img src=x> {{ 1 + 1 }}"
 
@@ -19,35 +26,103 @@ def test_statistics():
 def test_any_training_folder_has_a_report(source):
     (source / "broken.mp4").touch()
     text = write_report(source, WorkerPool()).read_text(encoding="utf-8")
-    assert text.count("data:image/webp") == 3 and "unreadable: Cannot read" in text
+    assert text.count("data:image/webp") == 3 and "unreadable: Cannot read broken.mp4" in text
 
 
-def test_the_page_shows_clips_rejections_and_figures(source, out, captioner, page, magictime):
-    save(source / "two.mp4", shot(5), shot(6))
-    run(source, out, captioner=captioner)
-    edit(out / "clips.csv", "bud.mp4", name=MARKUP)
-    magictime("dataset", "report", out)
+def card(page, name):
+    return page.locator("article", has=page.get_by_role("heading", name=name))
+
+
+def save_table(page, folder):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(folder / download.value.suggested_filename)
+
+
+def pixels(canvas):
+    url = canvas.evaluate("canvas => canvas.toDataURL()")
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB"), int)
+
+
+def test_the_page_plays_the_frames_that_are_learned_from_and_says_what_is_not(source, out, page):
+    week = save_photos(source / "week", raw_week())
+    (week / "3.png").write_bytes(b"")
+    save(source / "bud again.mp4", shot(0, size=(48, 32)))
+    save(source / "blink.mp4", np.tile(shot(8)[[0, 9]], (10, 1, 1, 1)))
+    run(source, out)
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", errors.append)
     page.goto((out / "report.html").as_uri())
-    assert page.locator("#summary").inner_text().startswith("4 clips")
-    assert page.locator(".caption").first.text_content() == MARKUP and page.title().startswith(out.name)
-    assert page.evaluate("document.images[0].decode().then(() => document.images[0].naturalWidth)") == 6 * 96
-    assert page.locator("svg path").last.get_attribute("d") == "M20 0v1"
-    assert page.locator("figure").count() == 5 and "96×64" in page.locator("#figures").inner_text()
-    page.select_option("select", "not a time-lapse")
-    assert "All about street." in page.locator("article:not([hidden])").text_content()
+    assert page.locator("#summary").inner_text() == "5 clips, 2 with a warning. 1 rejected."
+    assert "no lasting change" in card(page, "blink.mp4").inner_text()
+    card(page, "bud again.mp4").scroll_into_view_if_needed()
+    expect(card(page, "bud again.mp4").locator(".frames button")).to_have_count(32)
+    assert "Its original, bud.mp4" in card(page, "bud again.mp4").inner_text()
+
+    clip = next(each.clip for each in read_manifest(out).clips if each.caption == "week")
+    analysis, shown = analyse_clip(clip), card(page, "week")
+    indices, player = analysis.choose(16), shown.locator("frame-player").first
+    assert player.get_attribute("frames") == " ".join(map(str, indices))
+    assert "night" in shown.inner_text() and "3.png" in shown.inner_text()
+    player.locator(".frames button").nth(14).click()
+    page.keyboard.press("ArrowRight")
+    assert page.locator("#viewer output").inner_text() == f"16 of 16: frame {indices[15]}"
+    assert np.abs(pixels(page.locator("#viewer canvas")) - read_clean(clip, analysis, indices)[15]).mean() < 5
+    page.keyboard.press("Escape")
+    player.locator(".screen").click()
+    player.locator(".frames button:nth-child(3)[aria-current]").wait_for(state="attached")
     assert not errors and [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
-@pytest.mark.slow
-def test_two_thousand_clips_can_be_searched(source, out, page):
+def test_edits_on_the_page_outlive_a_reload_and_reach_trainer_and_build(source, out, captioner, page, magictime):
+    run(source, out, captioner=captioner)
+    edit(out / "clips.csv", "bud.mp4", **{"My Notes": '=1, "two"\nthree', "title": MARKUP})
+    magictime("dataset", "report", out)
+    before = by_file(out)
+    page.set_viewport_size({"width": 375, "height": 667})
+    page.goto((out / "report.html").as_uri())
+    card(page, "bud.mp4").get_by_label("Caption").fill(caption := f"=花, {MARKUP}")
+    card(page, "ice.mp4").get_by_label("Keep").uncheck()
+    page.select_option("#group", "Rejected")
+    assert page.locator("article").bounding_box()["y"] < 667
+    card(page, "street.mp4").get_by_label("Keep").check()
+    page.reload()
+    assert page.locator("#status").inner_text() == "3 edits not saved" and page.title().startswith(out.name)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    save_table(page, out)
+    text = (out / "clips.csv").read_text(encoding="utf-8")
+    assert text.startswith("\ufeff") and "My Notes" in text and "\"'=花" in text and "\"'=1" in text
+    assert by_file(out)["bud.mp4"] == before["bud.mp4"] | {"name": caption, "keep": ""}
+    assert by_file(out)["ice.mp4"] == before["ice.mp4"] | {"keep": "no"}
+    for then in lambda: write_report(out, WorkerPool()), *[lambda: run(source, out, captioner=captioner)] * 2:
+        assert [each.caption for each in read_manifest(out).clips] == [caption, "All about street."]
+        then()
+        page.reload()
+        assert page.locator("#summary").inner_text() == "2 clips. 1 rejected." and not page.inner_text("#status")
+    card(page, "ice.mp4").get_by_label("Keep").check()
+    save_table(page, out)
+    assert len(read_manifest(out).clips) == run(source, out, captioner=captioner).clips == 3
+
+
+def test_a_plain_folder_gets_its_first_table_from_the_page(source, page):
+    (source / "bud.txt").write_text("A bud")
+    page.goto(write_report(source, WorkerPool()).as_uri())
+    card(page, "ice.mp4").get_by_label("Caption").fill("Ice")
+    card(page, "street.mp4").get_by_label("Keep").uncheck()
+    save_table(page, source)
+    assert [each.caption for each in read_manifest(source).clips] == ["A bud", "Ice"]
+
+
+def test_two_thousand_clips_can_be_searched_and_saved(source, out, page):
     run(source, out)
     rows = read_table(out / "clips.csv", "videoid")
     many = [rows[number % 3] | {"videoid": f"c{number}", "name": f"caption {number}."} for number in range(2000)]
     write_table(out / "clips.csv", list(rows[0]), many)
     page.goto(write_report(out, WorkerPool()).as_uri())
-    page.fill("input", "1999.")
-    assert page.locator("output").inner_text() == "1 of 2000 shown"
-    assert page.locator("article:not([hidden]) img").is_visible()
+    page.click("#next")
+    assert page.inner_text("#shown") == "41–80 of 2000" and page.locator("article").count() == 40
+    page.fill("#search", "1999.")
+    page.get_by_label("Caption", exact=True).fill("The last")
+    save_table(page, out)
+    assert read_table(out / "clips.csv", "videoid") == [*many[:-1], many[-1] | {"name": "The last"}]

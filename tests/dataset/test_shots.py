@@ -10,18 +10,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from magictime_core.dataset import screening, split
+from magictime_core.dataset import duplicates
 from magictime_core.dataset.curate import Filters, Metadata, describe, title_of
+from magictime_core.dataset.duplicates import Signature, find_duplicates, fingerprint
 from magictime_core.dataset.manifest import read_manifest
-from magictime_core.dataset.screening import find_bars, find_duplicates, fingerprint
+from magictime_core.dataset.screening import find_bars
 from magictime_core.dataset.sidecars import rows_by_video
 from magictime_core.dataset.survey import Rules
 from magictime_core.errors import MagicTimeError
-from magictime_core.video import decode
+from magictime_core.video import analysis, decode
+from magictime_core.video.pictures import fit_frame
 from magictime_core.video.read import read_frames
-from tests.dataset.footage import by_file, edit, run, save, shot
+from tests.dataset.footage import by_file, edit, plant, raw_week, run, save, save_photos, shot
 
 POPULAR = {"title": "A bean sprouts #Beans", "view_count": 5000, "tags": ["timelapse"], "description": ""}
+
+
+def copies(shots):
+    return find_duplicates([*map(fingerprint, shots)], lambda n: Signature.of(shots[n], range(len(shots[n]))).parts)
 
 
 def reasons(out):
@@ -133,25 +139,63 @@ def test_a_subject_on_black_is_not_letterboxed():
 
 def test_another_change_before_the_same_camera_is_no_duplicate():
     frames = shot(1)
-    prints = [fingerprint(each) for each in (frames, frames[::-1], frames[:10], frames.repeat(2, axis=0), frames)]
-    assert find_duplicates(prints) == {3: 0, 4: 0}
+    assert copies([frames, frames[::-1], frames[:10], frames.repeat(2, axis=0), frames]) == {3: 0, 4: 0}
+
+
+@pytest.mark.parametrize("ground", ["black", "flickering"])
+def test_small_plants_before_one_camera_differ_and_their_copies_do_not(tmp_path, out, ground):
+    light = np.random.default_rng(0).uniform(0.9, 1.1, (20, 1, 1, 1))
+    for seed in range(4):
+        frames = plant(seed)
+        if ground == "flickering":
+            frames = (np.where(frames > 6, frames, shot(9, 1, (128, 96)) * 0.8) * light).astype(np.uint8)
+        save(tmp_path / f"raw/{seed}.mp4", frames)
+    save(tmp_path / "raw/copy.webm", np.stack([fit_frame(frame, 96, 72) for frame in frames]))
+    run(tmp_path / "raw", out)
+    assert reasons(out) == {"copy.webm": "duplicate"}
+
+
+def test_real_bananas_are_no_duplicates(real, out):
+    assert run(real / "bananas", out).clips == 8
+
+
+def test_a_recording_with_long_nights_and_flicker_is_one_clip_and_its_captioner_sees_the_days(tmp_path, out, captioner):
+    seen, ask = [], captioner.ask
+    captioner.ask = lambda prompt, images: seen.extend(images) or ask(prompt, images)
+    run(save_photos(tmp_path / "raw/week", raw_week()).parent, out, captioner=captioner)
+    assert len(read_manifest(out).clips) == 1 and not reasons(out)
+    assert len(seen) == 8 and min(image.mean() for image in seen) > 80
+
+
+def test_everything_in_a_source_is_a_clip_or_has_a_reason(source, out, caplog):
+    save_photos(source, shot(7))
+    for name in "notes.pdf", "list.csv", "bud.xmp", *(f"card/{number}.CR2" for number in range(30)):
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_text("x")
+    run(source, out)
+    assert set(by_file(out)) == {".", "bud.mp4", "ice.mp4", "street.mp4"} and len(read_manifest(out).clips) == 4
+    left = {file: row["reason"] for file, row in by_file(out, "rejected.csv").items()}
+    assert (
+        left.keys() == {"notes.pdf", "card/0.CR2"} and "RAW" in left["card/0.CR2"] and "29 more" in left["card/0.CR2"]
+    )
+    assert "list.csv is not read" in caplog.text and "bud.xmp" in (out / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_short_shot_in_a_long_video_is_judged_by_its_own_frames(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(split, "MAX_HELD", 3)
+    monkeypatch.setattr(analysis, "MAX_SAMPLES", 24)
     save(tmp_path / "raw/long.mp4", shot(1, 40), shot(2, 16), shot(3, 40))
     assert run(tmp_path / "raw", out).clips == 3
 
 
-def test_each_video_is_decoded_once_and_never_again(source, out, monkeypatch):
+def test_each_video_is_scanned_once_sampled_once_and_never_read_again(source, out, monkeypatch):
     passes, real = [], decode.video_frames
     monkeypatch.setattr(decode, "video_frames", lambda clip, *rest: passes.append(clip.path.name) or real(clip, *rest))
     run(source, out)
     run(source, out, rules=Rules(min_frames=18))
-    assert sorted(passes) == ["bud.mp4", "ice.mp4", "street.mp4"]
+    assert sorted(passes) == sorted(["bud.mp4", "ice.mp4", "street.mp4"] * 2)
     save(source / "ice.mp4", shot(9, 25))
     run(source, out)
-    assert passes[3:] == ["ice.mp4"] and by_file(out)["ice.mp4"]["stop_frame"] == "25"
+    assert passes[6:] == ["ice.mp4"] * 2 and by_file(out)["ice.mp4"]["stop_frame"] == "25"
 
 
 def test_only_names_that_people_gave_are_titles(tmp_path):
@@ -180,6 +224,6 @@ def test_a_row_that_fits_videos_in_two_folders_is_refused(tmp_path):
 
 @pytest.mark.parametrize("few", [0, 100], ids=["by a tree", "pair by pair"])
 def test_copies_are_found_either_way(monkeypatch, few):
-    monkeypatch.setattr(screening, "FEW_PRINTS", few)
+    monkeypatch.setattr(duplicates, "FEW_PRINTS", few)
     shots = [shot(0), shot(1), shot(0) + 2, shot(2), shot(1, size=(48, 32))]
-    assert find_duplicates([fingerprint(each) for each in shots]) == {2: 0, 4: 1}
+    assert copies(shots) == {2: 0, 4: 1}
