@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import numpy as np
 from comfy import model_management
 from comfy.utils import ProgressBar
 from comfy_api.v0_0_2 import io, ui
@@ -17,16 +18,19 @@ from magictime_core.dataset.captioners import (
 )
 from magictime_core.dataset.curate import split_hashtags
 from magictime_core.dataset.fusion import (
+    KEYFRAME_SIDE,
     KEYFRAMES,
     MAX_KEYFRAMES,
     PLAIN_PROMPTS_FILE,
     PROMPTS_FILE,
     Fusion,
     read_caption_prompts,
-    read_keyframes,
 )
+from magictime_core.video.analysis import analyse_thumbnails
+from magictime_core.video.extract import Cascade
+from magictime_core.video.read import size_within
 
-from .footage import open_footage
+from .footage import Footage, open_footage, with_progress
 
 log = logging.getLogger("magictime_core.nodes")
 
@@ -80,19 +84,27 @@ class MagicCaptionVideo(io.ComfyNode):
         plain: bool = False,
     ) -> io.NodeOutput:
         with open_footage(video) as footage:
-            frames = read_keyframes(footage.info, footage.read, keyframes)
+            frames = _read_keyframes(footage, keyframes)
         captioner = _captioner(server.strip(), model.strip(), max_tokens)
         prompts = read_caption_prompts(PLAIN_PROMPTS_FILE if plain else PROMPTS_FILE)
         fusion = Fusion(captioner, prompts, title, split_hashtags(hashtags))
         if (title.strip() or hashtags.strip()) and not prompts.uses_hints:
             log.warning("With plain on, title and hashtags have no effect: a small model would only repeat them.")
-        bar, descriptions = ProgressBar(len(frames) + 1), []
+        bar, descriptions = ProgressBar(len(frames) + 1), list[str]()
         for answer in fusion.describe(frames):
             descriptions += answer
             bar.update(len(answer))
         verdict = fusion.fuse(descriptions)
         report = verdict.report(descriptions)
         return io.NodeOutput(verdict.caption, verdict.timelapse, report, ui=ui.PreviewText(report))
+
+
+def _read_keyframes(footage: Footage, count: int) -> list[np.ndarray]:
+    """At equal steps of the change, so the model sees no nights, and no hand in the way."""
+    damaged: dict[int, str] = {}
+    thumbnails = with_progress(footage.scanned(Cascade(), damaged), footage.info.frames)
+    indices = analyse_thumbnails(thumbnails, footage.info.frames, damaged).choose(count)
+    return list(footage.read(indices, size_within(footage.info, KEYFRAME_SIDE)))
 
 
 def _captioner(server: str, model: str, max_tokens: int) -> Captioner:

@@ -20,7 +20,8 @@ RIM = 0.05
 FEW_PRINTS = 400  # comparing every pair of so many takes less time than importing scipy
 COPY_WORST, COPY_MEAN = 24, 4  # how far resizing and heavy compression move the levels of a fingerprint
 UNSHARED = 0.25  # the share of two copies' change in which they may differ
-OUTSTANDING = 8  # how many times the usual difference between two copies their worst spot may have
+BLURRED = 0.05  # the share of the change in one spot that resizing and compression alter
+OUTSTANDING = 2.5  # how many times the expected difference between two copies their worst spot may have
 ROUNDING = 0.25  # squared levels by which even perfect copies differ
 
 Bars = tuple[float, float]  # black bars, as shares of the width and height
@@ -66,13 +67,11 @@ def same_change(first: np.ndarray, second: np.ndarray) -> bool:
 
     Compression differs a little everywhere. Another subject differs much in one place, however small that is.
     """
-    one, other = (pictures - pictures.mean(axis=0, dtype=np.float32) for pictures in (first, second))
-    apart = one - other
-    apart -= np.median(apart[:, ::3, ::3], axis=(1, 2), keepdims=True)
-    if np.square(apart).mean() > UNSHARED * (np.square(one).mean() + np.square(other).mean()) + ROUNDING / 4:
+    one, other = _change(first), _change(second)
+    apart, moving = _by_spot(np.square(one - other)), _by_spot(np.square(one) + np.square(other))
+    if apart.mean() > UNSHARED * moving.mean() + ROUNDING / 4:
         return False
-    spots = sliding_window_view(np.square(apart).mean(axis=(0, 3)), (3, 3)).mean(axis=(2, 3))
-    return bool(spots.max() <= OUTSTANDING**2 * (np.percentile(spots, 90) + ROUNDING))
+    return bool((apart <= OUTSTANDING**2 * (np.percentile(apart, 90) + ROUNDING + BLURRED * moving)).all())
 
 
 def find_duplicates(fingerprints: Sequence[str], parts_of: Callable[[int], np.ndarray | None]) -> dict[int, int]:
@@ -90,6 +89,17 @@ def find_duplicates(fingerprints: Sequence[str], parts_of: Callable[[int], np.nd
                 if later not in originals and one is not None and other is not None and same_change(one, other):
                     originals[later] = first
     return originals
+
+
+def _change(pictures: np.ndarray) -> np.ndarray:
+    """How each picture differs from their mean, at equal exposure: subjects on one table share its daylight."""
+    levels = pictures.astype(np.float32) + 8  # black has no exposure to measure
+    levels /= np.median((levels / levels.mean(axis=0))[:, ::3, ::3], axis=(1, 2), keepdims=True)
+    return levels - levels.mean(axis=0)
+
+
+def _by_spot(squares: np.ndarray) -> np.ndarray:
+    return sliding_window_view(squares.mean(axis=(0, 3)), (3, 3)).mean(axis=(2, 3))
 
 
 def _part_means(samples: np.ndarray, side: int, bars: Bars) -> np.ndarray:

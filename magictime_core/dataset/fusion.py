@@ -14,9 +14,6 @@ from pydantic import BaseModel
 
 from ..errors import MagicTimeError
 from ..files import check_version, read_text
-from ..video.choice import even_frames
-from ..video.clips import ClipInfo, Size
-from ..video.read import size_within
 from .captioners import BadAnswer, Captioner, model_name
 
 PROMPTS_FILE = Path(__file__).with_name("prompts.yaml")
@@ -82,11 +79,6 @@ def read_caption_prompts(path: Path = PROMPTS_FILE) -> Prompts:
         if not re.search(r"\$\{?frames\b", texts[name]):
             raise MagicTimeError(f"{path}: `{name}` must contain $frames, where the keyframes' descriptions go.")
     return Prompts(**texts)
-
-
-def read_keyframes(info: ClipInfo, read: Callable[[list[int], Size], np.ndarray], count: int) -> list[np.ndarray]:
-    """Evenly spaced from the first frame to the last, by a function of frame numbers and a size."""
-    return list(read(even_frames(info.times, count), size_within(info, KEYFRAME_SIDE)))
 
 
 def images_per_request(captioner: Captioner, prompts: Prompts) -> int:

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
+from numpy.random import default_rng
 from PIL.WebPImagePlugin import WebPImageFile  # asked for it by name alone, Pillow would import all its formats
 from pydantic import BaseModel
 
@@ -65,11 +66,8 @@ def _make_preview(clip: Clip, analysis: Analysis | None, longest: int) -> Previe
     """An ordinary clip is not analysed: it trains on short windows as they were shot, and one of those is shown."""
     info = probe(clip)
     size = size_within(info, longest)
-    if analysis:
-        frames = read_clean(clip, analysis, indices := analysis.choose(FRAMES), size)
-    else:
-        indices = choose_frames(info.times, FRAMES, "window", np.random.default_rng(0))
-        frames = read_frames(clip, indices, size)
+    indices = analysis.choose(FRAMES) if analysis else choose_frames(info.times, FRAMES, "window", default_rng(0))
+    frames = read_clean(clip, analysis, indices, size)
     found = Preview(
         chosen=_sheet(clip, indices, frames),
         warnings=list(info.warnings),

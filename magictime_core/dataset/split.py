@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from ..errors import MagicTimeError
 from ..hashing import digest
 from ..video import analysis as analysing
-from ..video.analysis import Analysis, Samples, analyse, analyse_clip
+from ..video.analysis import Analysis, Samples, analyse, analyse_clip, analyse_thumbnails, scene_cuts
 from ..video.clips import Box, Clip, ClipInfo
-from ..video.cuts import THUMBNAIL, stream_thumbnails
+from ..video.cuts import THUMBNAIL, Scan, stream_thumbnails
 from ..video.extract import Cascade
 from ..video.read import probe, read_frames, size_within, stream_frames
 from .duplicates import Signature, fingerprint
@@ -68,7 +68,7 @@ def split(path: Path, cascade: Cascade, store: Store, retry_failed: bool = False
 
 
 def analysis_of(clip: Clip, store: Store) -> Analysis:
-    """What the trainer will find in the clip. Splitting leaves it behind for each shot; any other range is read now."""
+    """What the trainer will find in the clip. Splitting leaves it behind for most shots. Any other is read now."""
     if not (found := store.load_arrays(Analysis, _analysis_key(clip))):
         store.save_arrays(_analysis_key(clip), found := analyse_clip(clip))
     return found
@@ -82,16 +82,28 @@ def _read_shots(path: Path, cascade: Cascade, store: Store) -> list[Shot]:
     whole, info = Clip(path), probe(Clip(path))
     samples, is_paper = Samples(info.frames), cascade.name == "paper"
     frames = stream_frames(whole, damaged=samples.damaged) if is_paper else stream_thumbnails(whole, samples.damaged)
-    scan = cascade.scan(samples.watch(frames))
+    scan = found = cascade.scan(samples.watch(frames))
     if samples.damaged:
         first = next(iter(samples.damaged.values()))
         log.warning("%s: %d of its frames cannot be read, and are skipped. %s.", path, len(samples.damaged), first)
     if not is_paper:  # a night, a hand or a bump of the tripod starts no new shot
-        analysis = analyse(samples, scan.cuts, scan.fades)
-        store.save_arrays(_analysis_key(Clip(path, 0, info.frames)), analysis)
-        fades = [fade for cut, fade in scan.faded().items() if cut in analysis.cuts]
-        scan = replace(scan, cuts=analysis.cuts, fades=fades)
-    return [_examine(path, info, frames, samples, store) for frames in scan.shots()]
+        cuts = set(scene_cuts(samples, scan.cuts, scan.fades))
+        scan = replace(scan, cuts=sorted(cuts), fades=[fade for cut, fade in scan.faded().items() if cut in cuts])
+    shots = [_examine(path, info, frames, samples, store) for frames in scan.shots()]
+    for shot in shots:
+        if not (is_paper or shot.crop) and (analysis := _analyse_held(range(shot.start, shot.stop), samples, found)):
+            store.save_arrays(_analysis_key(shot.of(path)), analysis)
+    return shots
+
+
+def _analyse_held(frames: range, samples: Samples, scan: Scan) -> Analysis | None:
+    """What `analyse_clip` would give for a shot, if that can be had without decoding it again."""
+    if len(frames) == samples.frames:
+        return analyse(samples, scan.cuts, scan.fades)
+    if len(samples.numbers) < samples.frames:
+        return None
+    damaged = {number - frames.start: samples.damaged[number] for number in frames if number in samples.damaged}
+    return analyse_thumbnails(samples.thumbnails[frames.start : frames.stop], len(frames), damaged)
 
 
 def _examine(path: Path, info: ClipInfo, frames: range, samples: Samples, store: Store) -> Shot:

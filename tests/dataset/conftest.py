@@ -1,7 +1,13 @@
+import copy
+import hashlib
+
 import pytest
 
 from magictime_core.dataset.captioners import ServerCaptioner
+from magictime_core.video.cleaning import clean_scene
 from tests.dataset.footage import Server, save, shot
+
+CLEANED = {}
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +19,19 @@ def no_real_key(monkeypatch):
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr("magictime_core.dataset.captioners.FIRST_PAUSE", 0.001)
+
+
+@pytest.fixture(autouse=True)
+def analyse_each_scene_once(monkeypatch):
+    """Most tests draw the same few clips, and cleaning them is most of a build."""
+
+    def remembered(*arrays):
+        key = hashlib.sha256(b"".join(str(each.shape).encode() + each.tobytes() for each in arrays)).digest()
+        if key not in CLEANED:
+            CLEANED[key] = clean_scene(*arrays)
+        return copy.deepcopy(CLEANED[key])
+
+    monkeypatch.setattr("magictime_core.video.analysis.clean_scene", remembered)
 
 
 @pytest.fixture

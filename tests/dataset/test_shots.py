@@ -155,6 +155,7 @@ def test_small_plants_before_one_camera_differ_and_their_copies_do_not(tmp_path,
     assert reasons(out) == {"copy.webm": "duplicate"}
 
 
+@pytest.mark.slow
 def test_real_bananas_are_no_duplicates(real, out):
     assert run(real / "bananas", out).clips == 8
 
