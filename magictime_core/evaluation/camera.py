@@ -4,13 +4,17 @@ Pictures are small float arrays, [frames, ..., height, width]. A camera pose is 
 on the complex plane, with `z` in pixels from the picture's centre. Every function works on all frames at once.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ..video import align
+
 FAINTEST_TEXTURE = 0.01  # of the mean brightness; anything fainter is taken for noise
 MISMATCH = 0.25  # the difference in normalised texture at which a pixel has lost most of its vote
 MAX_TINT = 1.3  # white balance scales a channel by no more; beyond it, the subject has changed colour
+BLACK_VOTE = 0.03  # on exposure, where a white pixel has 1
 DAMPING = np.array([2e-4, 2e-4, 8e-4, 8e-4], np.float32)  # of pan, tilt, zoom and roll, where little can be followed
 NO_ZOOM = np.array([1, 1, 1e6, 1], np.float32)
 
@@ -20,8 +24,8 @@ class Poses(NamedTuple):
     shift: np.ndarray
 
 
-def blur(pictures: np.ndarray) -> np.ndarray:
-    rows, columns = (_binomial(size) for size in pictures.shape[-2:])
+def blur(pictures: np.ndarray, rounds: int = 1) -> np.ndarray:
+    rows, columns = (_binomial(size, rounds) for size in pictures.shape[-2:])
     return rows @ pictures @ columns.T
 
 
@@ -65,23 +69,59 @@ def match_exposure(pictures: np.ndarray, covered: np.ndarray) -> np.ndarray:
     return np.minimum(gain[..., None] * pictures + offset[..., None], white[..., None])
 
 
+def level_exposure(pictures: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """Undo each frame's gain alone. Unlike `match_exposure`, this lets a whole forest turn red."""
+    count = len(pictures)
+    grey = pictures[..., ::2, ::2].mean(axis=1).reshape(count, -1) + 1e-3
+    middle = grey[count // 2]
+    # Dark pixels say little about gain. They keep a small vote, or a subject on black would set the exposure alone.
+    weights = (np.minimum(grey, middle) + BLACK_VOTE) * covered[:, ::2, ::2].reshape(count, -1)
+    gain = _weighted_median(middle / grey, weights)
+    gain /= np.median(gain)
+    # Highlights that burn out in the brighter frames are cut from all.
+    return np.minimum(gain[:, None, None, None] * pictures, without_blips(gain).min())
+
+
+def fill_uncovered(pictures: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """What the camera has left, or not yet reached, stays as it is in the nearest frame that shows it."""
+    steps = np.diff(pictures, axis=0) * (covered[1:] & covered[:-1])[:, None]
+    history, middle = np.concatenate([np.zeros_like(steps[:1]), steps]).cumsum(axis=0), len(pictures) // 2
+    return pictures[middle] + history - history[middle]
+
+
+def without_blips(history: np.ndarray) -> np.ndarray:
+    """The median of each three frames in a row."""
+    if len(history) < 5:
+        return history
+    before, now, after = history[:-2], history[1:-1], history[2:]
+    return np.maximum(np.minimum(before, now), np.minimum(np.maximum(before, now), after))
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    order = values.argsort(axis=-1)
+    totals = np.take_along_axis(weights, order, axis=-1).cumsum(axis=-1)
+    half = (totals >= totals[..., -1:] / 2).argmax(axis=-1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, half, axis=-1), axis=-1)[..., 0]
+
+
 def _moments(samples: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weighted mean and spread. A little of the mean is left in the spread, so that flat pictures have a gain too."""
     mean = samples @ weights
     return mean, np.sqrt(np.square(samples) @ weights - 0.99 * np.square(mean) + 1e-5)
 
 
-def _binomial(size: int) -> np.ndarray:
+@cache
+def _binomial(size: int, rounds: int) -> np.ndarray:
+    """The matrix that blurs an axis `rounds` times with the taps 1, 2, 1."""
     taps = np.maximum(0, 2 - np.abs(np.arange(size) - np.arange(size)[:, None])).astype(np.float32)
-    return taps / taps.sum(axis=1, keepdims=True)
+    return np.linalg.matrix_power(taps / taps.sum(axis=1, keepdims=True), rounds)
 
 
 def _texture(grey: np.ndarray) -> np.ndarray:
     """Detail over local contrast: exposure drops out, and a faint background counts as much as a bold subject."""
-    rows, columns = (np.linalg.matrix_power(_binomial(size), 4) for size in grey.shape[-2:])
-    detail = grey - rows @ grey @ columns.T
+    detail = grey - blur(grey, 4)
     floor = FAINTEST_TEXTURE * grey.mean(axis=(1, 2), keepdims=True) + 1e-3
-    return detail / (rows @ np.abs(detail) @ columns.T + floor)
+    return detail / (blur(np.abs(detail), 4) + floor)
 
 
 def _has_background(grey: np.ndarray) -> bool:
@@ -119,15 +159,11 @@ def _chain(steps: Poses, origin: int) -> Poses:
     return Poses(scale / scale[origin], scale * (drift - drift[origin]))
 
 
-def _grid(height: int, width: int) -> np.ndarray:
-    return (np.arange(width) - (width - 1) / 2 + 1j * (np.arange(height)[:, None] - (height - 1) / 2)).astype("c8")
-
-
 def _refine(fixed: np.ndarray, moving: np.ndarray, poses: Poses, damping: np.ndarray, rounds: int) -> Poses:
     """Inverse-compositional Lucas-Kanade (Baker and Matthews 2004), reweighted so that what changed has no say."""
     count, height, width = moving.shape
     radius = max(height, width) / 2
-    grid = _grid(height, width) / radius
+    grid = 2 * align.grid(height, width)
     down, across = np.gradient(fixed, axis=(1, 2))
     slopes = [across, down, across * grid.real + down * grid.imag, down * grid.real - across * grid.imag]
     jacobian = np.stack(slopes, axis=1).reshape(len(fixed), 4, -1)
@@ -148,14 +184,6 @@ def _refine(fixed: np.ndarray, moving: np.ndarray, poses: Poses, damping: np.nda
 def _warp(pictures: np.ndarray, poses: Poses) -> tuple[np.ndarray, np.ndarray]:
     """Bilinear samples at each pose, and which of them fell inside the picture."""
     count, (height, width) = len(pictures), pictures.shape[-2:]
-    points = poses.scale[:, None, None] * _grid(height, width) + poses.shift[:, None, None]
-    x, y = points.real + (width - 1) / 2, points.imag + (height - 1) / 2
-    inside_x, inside_y = x.clip(0, width - 1.001), y.clip(0, height - 1.001)
-    covered = np.abs(x - inside_x) + np.abs(y - inside_y) < 0.25
-    left, top = np.floor(inside_x), np.floor(inside_y)
-    planes = np.arange(pictures.size, step=height * width).reshape(count, -1, 1, 1)
-    corner = planes + (top * width + left).astype(np.intp)[:, None]
-    flat, right, lower = pictures.ravel(), (inside_x - left)[:, None], (inside_y - top)[:, None]
-    a, b, c, d = (flat[offset:].take(corner) for offset in (0, 1, width, width + 1))
-    upper = a + (b - a) * right
-    return (upper + (c + (d - c) * right - upper) * lower).reshape(pictures.shape), covered
+    in_sides = np.stack([poses.scale, poses.shift / max(height, width)], axis=-1)
+    samples, covered = align.sample(pictures.reshape(count, -1, height, width), in_sides, align.grid(height, width))
+    return samples.reshape(pictures.shape), covered

@@ -1,4 +1,4 @@
-"""Amplitude and coherence: how much a clip's subject changed, and how steadily. They need no model and no reference."""
+"""A clip's score, with its amplitude and coherence. They need no model and no reference."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,7 +8,8 @@ import numpy as np
 
 from ..errors import MagicTimeError
 from ..video.choice import even_frames
-from .camera import blur, halve, match_exposure, steady
+from .camera import blur, fill_uncovered, halve, match_exposure, steady, without_blips
+from .transformation import squared_distances, transformation
 
 FRAMES = 16  # longer clips are sampled evenly, so that length and frame rate do not matter
 SIDE = 40  # pictures are shrunk to about SIDE x SIDE pixels, so that resolution does not matter
@@ -22,11 +23,8 @@ class Change(NamedTuple):
     """The share of the picture that changed for good, once camera movement and exposure are undone. From 0 to 1."""
     coherence: float
     """Near 1 when the change is spread over the clip, near 0 when a single step is as large as the whole of it."""
-
-    @property
-    def score(self) -> float:
-        """The one number that ranks clips, from 0 to 1. Coherence counts twice, because a cut has a huge amplitude."""
-        return self.amplitude * self.coherence**2
+    score: float
+    """The one number that ranks clips, from 0 to 1: how clearly the subject transforms, rather than moves."""
 
 
 def measure(frames: np.ndarray) -> Change:
@@ -36,7 +34,8 @@ def measure(frames: np.ndarray) -> Change:
     if len(frames) < 2:
         raise MagicTimeError(f"A clip needs at least 2 frames to change; this one has {len(frames)}.")
     pictures = blur(np.stack([_shrink(frames[index]) for index in chosen_frames(len(frames))]))
-    return Change(_amplitude(pictures), _coherence(pictures))
+    steadied, covered = steady(pictures)
+    return Change(_amplitude(steadied, covered), _coherence(pictures), transformation(pictures, steadied, covered))
 
 
 def best(changes: Sequence[Change]) -> int:
@@ -71,26 +70,16 @@ def _averages(old: int, new: int) -> np.ndarray:
     return (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _amplitude(pictures: np.ndarray) -> float:
-    pictures, covered = steady(pictures)
-    pictures = match_exposure(pictures, covered)
-    steps = np.diff(pictures, axis=0) * (covered[1:] & covered[:-1])[:, None]
-    history = np.concatenate([np.zeros_like(steps[:1]), steps]).cumsum(axis=0)
-    reach = np.linalg.norm(np.ptp(_without_blips(history), axis=0), axis=0)
-    travel = np.linalg.norm(np.abs(steps).sum(axis=0), axis=0)
+def _amplitude(steadied: np.ndarray, covered: np.ndarray) -> float:
+    pictures = match_exposure(steadied, covered)
+    history = fill_uncovered(pictures, covered)
+    reach = np.linalg.norm(np.ptp(without_blips(history), axis=0), axis=0)
+    travel = np.linalg.norm(np.abs(np.diff(history, axis=0)).sum(axis=0), axis=0)
     # Flicker, ripples and passers-by travel far and get nowhere. There and back again still counts in full.
     lasting = reach * np.minimum(1, 2 * reach / (travel + 1e-6)) ** 2
     edges = np.sqrt(np.square(np.gradient(pictures[len(pictures) // 2], axis=(1, 2))).sum(axis=(0, 1)))
     changed = ((lasting - SLACK * edges) / 3**0.5 - UNCHANGED) / (CHANGED - UNCHANGED)
     return float(changed.clip(0, 1).mean())
-
-
-def _without_blips(history: np.ndarray) -> np.ndarray:
-    """The median of each three frames in a row."""
-    if len(history) < 5:
-        return history
-    before, now, after = history[:-2], history[1:-1], history[2:]
-    return np.maximum(np.minimum(before, now), np.minimum(np.maximum(before, now), after))
 
 
 def _coherence(pictures: np.ndarray) -> float:
@@ -99,8 +88,7 @@ def _coherence(pictures: np.ndarray) -> float:
     coarse = coarse - coarse.mean(axis=2, keepdims=True)
     points = coarse.reshape(len(pictures), -1).astype(np.float64)
     points /= np.sqrt(np.square(points).sum(axis=1, keepdims=True) + 1e-4 * points.shape[1])
-    products = points @ points.T
-    distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
+    distances = squared_distances(points)
     steps = distances.diagonal(1)
     whole = min(distances.max(), steps.sum())  # a shuffle's steps rival the first, and a cut is most of the second
     return float(np.clip(1 - steps.max() / max(whole, STILLNESS), 0, 1))

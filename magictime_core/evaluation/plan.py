@@ -18,7 +18,7 @@ def plan_metrics(
     """Those in `names`, or else all that the inputs allow."""
     networks = {"FID": image, "FVD": video, "CLIPSIM": text}
     possible = {"FID": reference, "FVD": reference, "CLIPSIM": prompts}
-    named = set((names or "").upper().replace(",", " ").split()) - {"NONE", "AMPLITUDE", "COHERENCE"}
+    named = set((names or "").upper().replace(",", " ").split()) - {"NONE", "SCORE", "AMPLITUDE", "COHERENCE"}
     if unknown := named - set(networks):
         raise MagicTimeError(f"There is no metric called {min(unknown).lower()}. Choose from fid, fvd, clipsim, none.")
     named |= {metric for metric, network in networks.items() if network}

@@ -1,4 +1,4 @@
-"""Scoring sets of clips for amplitude and coherence, and the report to which the paper's metrics are added."""
+"""Scoring sets of clips, and the report to which the paper's metrics are added."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +16,7 @@ from .sets import ClipSet, sample_frames, subject
 
 FORMAT_VERSION = 1
 DECODED_SIDE = 96  # FFmpeg does most of the shrinking, as it is quicker at it
+MEASURES = "score", "amplitude", "coherence"  # the fields of `Change`, in the order in which they are shown
 MEAN_INTERVAL = "95%, from Student's t; the runs of one prompt are one sample"
 
 Track = Callable[[Sequence[Any], str], Iterable[Any]]  # yields the items, showing progress under a label
@@ -62,13 +63,13 @@ class Report:
 def score_changes(sets: Sequence[ClipSet], reference: ClipSet | None, track: Track) -> Report:
     report = Report([_score(clips, track) for clips in sets], _score(reference, track) if reference else None)
     protocol = {"frames": f"up to {FRAMES}, evenly spaced over the whole clip", "size": f"about {SIDE}x{SIDE}"}
-    for metric in Change._fields:
+    for metric in MEASURES:
         report.add(metric, [scored.values[metric] for scored in report.sets], protocol)
     return report
 
 
 def _score(clips: ClipSet, track: Track) -> Scored:
-    scored = Scored(clips.name, {}, {}, {metric: {} for metric in Change._fields})
+    scored = Scored(clips.name, {}, {}, {metric: {} for metric in MEASURES})
     results = ahead(_measure, clips.clips.values(), frame_threads())
     for (name, clip), result in zip(track(list(clips.clips.items()), f"Measuring {clips.name}"), results):
         if isinstance(result, str):

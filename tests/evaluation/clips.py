@@ -13,10 +13,10 @@ def scenery(seed=0, size=128):
     return np.array(Image.fromarray(coarse).resize((size, size), Image.Resampling.BICUBIC))
 
 
-def discs(background, radii, colours=((230, 40, 40),) * 16):
-    """A disc in front of a background. Radii are shares of the picture's side."""
+def discs(background, radii, colours=((230, 40, 40),) * 16, across=0.5):
+    """A disc in front of a background. Radii and its place `across` are shares of the picture's side."""
     y, x = (np.indices(background.shape[:2]) + 0.5) / len(background) - 0.5
-    inside = np.hypot(x, y)[..., None] < np.reshape(radii, (-1, 1, 1, 1))
+    inside = np.hypot(x + 0.5 - np.reshape(across, (-1, 1, 1)), y)[..., None] < np.reshape(radii, (-1, 1, 1, 1))
     return np.where(inside, np.reshape(colours, (-1, 1, 1, 3)), background).astype(np.uint8)
 
 
@@ -51,6 +51,21 @@ def shuffled(frames):
     return np.random.default_rng(0).permutation(frames)
 
 
+def on_plain_ground(frames, times=2):
+    """The clip in the middle of a black picture whose sides are `times` as long."""
+    rows, columns = (round(side * (times - 1) / 2) for side in frames.shape[1:3])
+    return np.pad(frames, [(0, 0), (rows, rows), (columns, columns), (0, 0)])
+
+
+def blended(first, second, shares):
+    return (first + np.reshape(shares, (-1, 1, 1, 1)) * (second.astype(float) - first)).round().astype(np.uint8)
+
+
+JOINS = {
+    "cut": lambda first, second: blended(first, second, TIMES > 0.5),
+    "short cross-fade": lambda first, second: blended(first, second, (3 * TIMES - 1).clip(0, 1)),
+    "long cross-fade": lambda first, second: blended(first, second, TIMES),
+}
 CONTROLS = {
     "frozen": frozen,
     "pan": lambda frames: filmed(frozen(frames), pan=0.4),

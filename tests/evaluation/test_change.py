@@ -9,7 +9,20 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import best, measure
 from magictime_core.evaluation.sets import sample_frames
 from magictime_core.video.clips import Clip
-from tests.evaluation.clips import CONTROLS, TIMES, discs, exposed, filmed, frozen, growing, noisy, scenery, shuffled
+from tests.evaluation.clips import (
+    CONTROLS,
+    JOINS,
+    TIMES,
+    discs,
+    exposed,
+    filmed,
+    frozen,
+    growing,
+    noisy,
+    on_plain_ground,
+    scenery,
+    shuffled,
+)
 from training.mini.footage import example
 
 SEEDS = range(4)
@@ -28,8 +41,50 @@ def test_amplitude_is_the_share_of_the_picture_that_changed(background, radius):
 
 
 @pytest.mark.parametrize("control", CONTROLS)
-def test_a_subject_that_does_not_change_has_no_amplitude(control):
-    assert max(measure(CONTROLS[control](growing(seed))).amplitude for seed in SEEDS) < 0.01
+def test_a_subject_that_does_not_change_has_no_amplitude_and_no_score(control):
+    changes = [measure(CONTROLS[control](growing(seed))) for seed in SEEDS]
+    assert max(change.amplitude for change in changes) < 0.01 and max(change.score for change in changes) < 0.05
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_going_from_one_picture_to_another_has_no_score(join):
+    assert max(measure(JOINS[join](scenery(seed), scenery(seed + 1))).score for seed in SEEDS) < 0.01
+
+
+@pytest.mark.parametrize("path", [(0.4, 0.6), (0.2, 0.8)], ids=str)
+@pytest.mark.parametrize("ground", [scenery(), np.zeros((128, 128, 3))], ids=["busy", "black"])
+def test_a_thing_that_only_moves_has_no_score(ground, path):
+    assert measure(discs(ground, [0.15] * 16, across=np.linspace(*path, 16))).score < 0.05
+
+
+@pytest.mark.parametrize("end", [0.6, 1.2], ids=["stays", "passes"])
+def test_a_thing_that_comes_into_view_scores_far_below_one_that_grows(end):
+    """On a blank ground, what has just come in is as new as what has just grown."""
+    path, black = np.linspace(-0.2, end, 16), np.zeros((128, 128, 3))
+    assert measure(discs(scenery(), [0.15] * 16, across=path)).score < 0.05
+    assert measure(discs(black, [0.15] * 16, across=path)).score < measure(discs(black, 0.15 * TIMES)).score / 5
+
+
+def test_a_small_subject_keeps_its_score():
+    black, radii = np.zeros((128, 128, 3)), 0.08 + 0.22 * TIMES
+    large = measure(discs(black, radii))
+    small = measure(discs(black, radii / 4))
+    assert small.amplitude < large.amplitude / 5 and small.score > 0.95 * large.score > 0.8
+    assert measure(on_plain_ground(growing(), 3)).score > 0.75 * measure(growing()).score
+    assert measure(discs(scenery(), radii / 4)).score > 0.7 * measure(growing()).score
+
+
+def test_a_whole_picture_that_changes_colour_scores():
+    forest = scenery().mean(axis=2, keepdims=True) / 200 * np.linspace((70, 150, 50), (190, 90, 40), 16)[:, None, None]
+    assert measure(forest.astype(np.uint8)).score > 0.8
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_flicker_flashes_and_noise_never_raise_a_score(seed):
+    clip, random = growing(seed), np.random.default_rng(seed)
+    flash = np.where(np.arange(16) == random.integers(16), 4, 1)
+    for spoilt in noisy(clip), exposed(clip, random.uniform(0.7, 1.1, 16)), exposed(clip, flash):
+        assert 0.5 < measure(spoilt).score < measure(clip).score + 0.01
 
 
 @pytest.mark.parametrize("pixels_a_frame", [1, 4, 8, 12])
@@ -78,7 +133,7 @@ def test_the_best_clip_is_the_one_that_transforms():
 def test_any_clip_scores_between_zero_and_one(shape):
     static = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
     assert all(0 <= score <= 1 for score in measure(static))
-    assert measure(static * 0) == measure(static | 255) == (0, 1)
+    assert measure(static * 0) == measure(static | 255) == (0, 1, 0)
 
 
 def test_one_frame_and_floats_are_refused():
@@ -89,13 +144,14 @@ def test_one_frame_and_floats_are_refused():
 
 
 @pytest.mark.parametrize("subject", ["flower", "ice", "tower", "plant"])
-def test_amplitude_follows_the_true_progress_of_the_procedural_footage(subject):
+def test_amplitude_and_score_follow_the_true_progress_of_the_procedural_footage(subject):
     truth = np.linspace(0, 1, 8)
     found = [measure(example(subject, "red", (0, end), seed=seed)) for seed, end in enumerate(truth)]
     correlation = spearmanr(truth, [change.amplitude for change in found]).statistic
-    pan = measure(example(subject, "red", (0.5, 0.5), drift=0.3)).amplitude
-    print(f"\n{subject}: {found[-1]}, rank correlation {correlation:.2f}, pan's amplitude {pan:.3f}")
-    assert correlation > 0.95 and found[-1].coherence > 0.75 and pan < found[-1].amplitude / 3
+    pan = measure(example(subject, "red", (0.5, 0.5), drift=0.3))
+    assert correlation > 0.95 and found[-1].coherence > 0.75 and pan.amplitude < found[-1].amplitude / 3
+    early, late = np.split(np.array([change.score for change in found]), 2)  # the score levels off halfway
+    assert all(np.diff(early) > 0) and min(late) > early[1] and pan.score < min(late) / 10
 
 
 @pytest.fixture
@@ -112,7 +168,6 @@ def test_real_time_lapses_beat_their_controls(footage, name):
     assert real.amplitude > 0.1
     controls = {label: round(measure(control(frames)).amplitude, 3) for label, control in CONTROLS.items()}
     jumbled = measure(shuffled(frames)).coherence
-    print(f"\n{name}: {real}, controls' amplitude {controls}, shuffled coherence {jumbled:.2f}")
     assert max(controls.values()) < 0.02 and jumbled < real.coherence - 0.15
 
 
@@ -120,3 +175,9 @@ def test_real_cuts_are_incoherent_and_running_water_is_no_change(footage):
     assert all(measure(footage(name)).coherence < 0.2 for name in ["film_cuts", "edit_3cuts", "edit_5cuts"])
     assert measure(footage("edit_jumpcut")).coherence < 0.5 < measure(footage("edit_nights")).coherence
     assert measure(footage("stream")).amplitude < 0.01
+
+
+def test_real_movement_and_edits_score_far_below_real_growth(footage):
+    others = ["stream", "cars", "bunny", "film_cuts", "edit_3cuts", "edit_5cuts", "edit_jumpcut", "edit_crossfade"]
+    scores = {name: measure(footage(name)).score for name in ["flower", "sourdough", *others]}
+    assert max(scores[name] for name in others) < min(scores["flower"], scores["sourdough"]) / 3, scores

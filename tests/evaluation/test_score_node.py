@@ -20,10 +20,19 @@ IMAGES = [torch.from_numpy(clip) / 255 for clip in CLIPS]
     ids=["inputs", "list", "batch"],
 )
 def test_it_picks_the_clip_that_transforms(host, clips, length):
-    chosen, amplitude, coherence, index, report = host.call("MagicScoreClips", clips=clips, frames_per_clip=[length])
+    outputs = host.call("MagicScoreClips", clips=clips, frames_per_clip=[length])
+    chosen, amplitude, coherence, index, report, score = outputs
     assert index == 1 and torch.equal(chosen, IMAGES[1])
-    assert (amplitude, coherence) == measure(CLIPS[1])
+    assert (amplitude, coherence, score) == measure(CLIPS[1])
     assert [line.endswith("(best)") for line in report.splitlines()] == [False, True, False]
+    assert all(f"clip {index}: score {measure(clip).score:.3f}" in report for index, clip in enumerate(CLIPS))
+
+
+def test_the_report_names_the_winning_seed(host):
+    sampled = IMAGES[1].clone()
+    sampled.magictime_seed = 42
+    report = host.call("MagicScoreClips", clips={"clip0": [IMAGES[0], sampled]}, frames_per_clip=[16])[4]
+    assert report.splitlines()[1].startswith("clip 1 (seed 42): score") and report.endswith("(best)")
 
 
 @pytest.mark.parametrize("version", ["comfyui", "oldest_comfyui"])
