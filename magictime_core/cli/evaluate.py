@@ -1,5 +1,6 @@
 """`magictime evaluate`."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,6 @@ from typing import Annotated
 import typer
 
 from ..errors import MagicTimeError
-from ..files import require_free
 from ..prompt_lists import read_prompts
 from .generate import destinations, option, parse_size
 from .output import print_json, print_table, results, track
@@ -15,6 +15,8 @@ from .output import print_json, print_table, results, track
 MAX_LISTED = 50  # clips in a printed table; --json has them all
 RUNS = 3
 METRICS, GENERATING = "The paper's metrics", "Generating the clips"
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -45,19 +47,30 @@ def evaluate(
     size: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
     resume: Annotated[bool, option(GENERATING, "Keep the clips of an interrupted run.", "--resume")] = False,
 ) -> None:
-    """Measure how much and how steadily clips transform, and the paper's FID, FVD and CLIPSIM."""
+    """Score how clearly clips transform, and measure the paper's FID, FVD and CLIPSIM."""
     from ..evaluation import comparison
+    from ..evaluation.outputs import check_output
     from ..evaluation.plan import plan_metrics
     from ..evaluation.scores import score_changes
-    from ..evaluation.sets import find_sets
+    from ..evaluation.sets import find_sets, warn_of_unused
 
     if bool(videos) == bool(out) or (out and not prompts):
         raise MagicTimeError("Name the clips to score, or give --prompts and --out to generate them.")
     if videos and any([model, style, checkpoint, adapters, steps, cfg, frames, size, resume, seed, runs != RUNS]):
         raise MagicTimeError("A model and its settings are for generating: give --prompts and --out, and no clips.")
     if page:
-        check_page(page, overwrite)
+        check_output(page, (".html", ".htm"), overwrite, [*(videos or []), reference, prompts])
     plan = plan_metrics(metrics, bool(reference), bool(prompts), image_network, video_network, text_network)
+    measured = {each.metric for each in plan}
+    for given, needed, reason in [
+        (overwrite, page or out, "--overwrite has no effect without --page or --out."),
+        (reference, measured & {"FID", "FVD"}, "--reference adds no figure, as --metrics leaves out FID and FVD."),
+        (prompts, page or out or "CLIPSIM" in measured, "--prompts has no effect without CLIPSIM, --page or --out."),
+        (cache, plan, "--cache has no effect: only FID, FVD and CLIPSIM keep features."),
+        (device, plan or out, "--device has no effect: only generating, FID, FVD and CLIPSIM run a network."),
+    ]:
+        if given and not needed:
+            log.warning(reason)
     real = find_sets([reference] if reference else [])
     if len(real) > 1:
         raise MagicTimeError(f"{reference} holds generated clips. --reference takes a folder of real ones.")
@@ -74,6 +87,7 @@ def evaluate(
         )
     else:
         texts, sets = read_prompts(prompts) if prompts else [], find_sets(videos or [])
+        warn_of_unused(texts, sets)
 
     report = score_changes(sets, real[0] if real else None, track)
     if plan:
@@ -90,9 +104,3 @@ def evaluate(
     print_table(comparison.summary_table(report))
     for note in comparison.notes(report):
         results.print(note)
-
-
-def check_page(page: Path, overwrite: bool) -> None:
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise MagicTimeError(f"Cannot write {page}: the page is an .html file.")
-    require_free(page, overwrite)

@@ -1,14 +1,14 @@
 """`magictime study`: the paper's preference study."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from ..errors import MagicTimeError
-from ..files import require_free
 from .output import print_json, print_table, results, track
 
+log = logging.getLogger(__name__)
 study = typer.Typer(no_args_is_help=True, help="Ask people which method's clips they prefer.")
 
 
@@ -43,16 +43,17 @@ def tally(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Count the saved answers, and plot them with intervals."""
+    from ..evaluation.outputs import check_output
     from ..evaluation.study import Key, read_document
     from ..evaluation.tally import answer_files, count_answers, describe, write_plot
 
-    if plot:
-        require_free(plot, overwrite)
-        if plot.suffix.lower() != ".svg":
-            raise MagicTimeError(f"Cannot write {plot}: the plot is an .svg file.")
+    if overwrite and not plot:
+        log.warning("--overwrite has no effect without --plot: tally.svg is always drawn again, unless it was edited.")
     key = read_document(folder / "key.json", Key, "a study's key")
-    counted = count_answers(key, answer_files(answers or folder / "answers"))
-    plot = plot or folder / "tally.svg"
+    files = answer_files(answers or folder / "answers")
+    counted = count_answers(key, files)
+    plot, overwrite = (plot, overwrite) if plot else (folder / "tally.svg", True)
+    check_output(plot, (".svg",), overwrite, files)
     write_plot(plot, key, counted)
     if as_json:
         print_json({"form": key.form, "plot": str(plot), **counted.document()})

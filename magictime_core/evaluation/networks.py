@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from ..errors import MagicTimeError
 from ..files import atomic
 from ..hashing import sha256
+from ..weights.bases import public_name
 from ..weights.container import open_weights
 from .i3d import i3d
 
@@ -58,7 +59,7 @@ def image_network(source: str | None, device: torch.device) -> Network:
         pooled = getattr(output, "pooler_output", None)
         return (output.last_hidden_state[:, 0] if pooled is None else pooled).flatten(1)
 
-    return Network(f"frame distance ({Path(source).name})", source, _digest(model), 224, embed)
+    return Network(f"frame distance ({Path(source).name})", public_name(source), _digest(model), 224, embed)
 
 
 def video_network(source: Path | None, device: torch.device) -> Network:
@@ -79,7 +80,7 @@ def video_network(source: Path | None, device: torch.device) -> Network:
     def embed(frames: np.ndarray) -> Tensor:
         return model(torch.from_numpy(frames).to(device).permute(3, 0, 1, 2)[None] / 127.5 - 1)
 
-    metric, name = ("FVD", "I3D, Kinetics-400 logits") if standard else (f"video distance ({path.name})", str(path))
+    metric, name = ("FVD", "I3D, Kinetics-400 logits") if standard else (f"video distance ({path.name})", path.name)
     return Network(metric, name, _digest(model), 224, embed)
 
 
@@ -103,7 +104,8 @@ def text_network(source: str | None, device: torch.device) -> Network:
         return F.normalize(model.text_projection(model.text_model(tokens.to(device)).pooler_output))[0]
 
     metric = "CLIPSIM" if source == CLIP else f"text similarity ({Path(source).name})"
-    return Network(metric, source, _digest(model), model.config.vision_config.image_size, embed, embed_text)
+    side = model.config.vision_config.image_size
+    return Network(metric, public_name(source), _digest(model), side, embed, embed_text)
 
 
 def _inception(device: torch.device) -> Network:

@@ -1,5 +1,6 @@
 """The sets of clips that are scored or compared, and the prompts that they were made from."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -15,12 +16,14 @@ from ..prompts import TAGS
 from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames
-from ..video.recordings import find_clips
+from ..video.recordings import find_clips, find_recordings
 from ..video.write import read_settings
 from .change import FRAMES
 
 WITHOUT, WITH = "base", "adapters"  # the folders that `evaluate --out` writes for one set of adapters
 RUN = r"\d{1,2}"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,17 @@ def prompts_of(clips: ClipSet, prompts: Sequence[Prompt]) -> dict[str, str]:
     return {name: text for name, text in found.items() if text}
 
 
+def warn_of_unused(prompts: Sequence[Prompt], sets: Sequence[ClipSet]) -> None:
+    used = {text for clips in sets if prompts for text in prompts_of(clips, prompts).values()}
+    if unused := [prompt.name or prompt.text for prompt in prompts if prompt.text not in used]:
+        log.warning(
+            "%d of the %d in --prompts belong to no clip, such as %r. To match one, give the clip's name as videoid.",
+            *(len(unused), len(prompts), unused[0]),
+        )
+
+
 def sample_frames(clip: Clip, longest: int) -> np.ndarray:
-    """The frames that amplitude and coherence see: at most sixteen, from the first to the last, uncropped."""
+    """The frames that are scored: at most sixteen, from the first to the last, uncropped."""
     info = probe(clip)
     if info.frames < 2:
         raise MagicTimeError(f"{clip} has only one frame, so nothing in it can change.")
@@ -82,7 +94,12 @@ def _sides(source: Path) -> list[Path]:
     """Each method in a folder of METHOD/RUN/CLIP is a set. A mean over them all would say nothing about any."""
     folders = sorted(_subfolders(source), key=lambda folder: (folder.name != WITHOUT, folder.name))
     methods = [folder for folder in folders if folder.name in (WITHOUT, WITH) or _holds_runs(folder)]
-    return methods if len(methods) > 1 else [source]
+    if len(methods) < 2:
+        return [source]
+    for clip in find_recordings(source, one_scene=False).clips:
+        if not any(clip.path.is_relative_to(method) for method in methods):
+            log.warning("%s is left out: it belongs to none of the methods in %s.", clip, source)
+    return methods
 
 
 def _holds_runs(folder: Path) -> bool:

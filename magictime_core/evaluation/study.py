@@ -1,5 +1,6 @@
 """The paper's preference study (section 4.4 and appendix B.3), as a static page that does not reveal the methods."""
 
+import logging
 import random
 import secrets
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from ..video.clips import Clip, Size
 from ..video.read import probe, size_within, stream_frames
 from ..video.write import write_video
 from .scores import Track
-from .sets import ClipSet, prompts_of, subject
+from .sets import ClipSet, prompts_of, subject, warn_of_unused
 
 FORMAT_VERSION = 1
 MAX_METHODS = 26  # the page letters them
@@ -31,6 +32,8 @@ CRITERIA = {
 
 Form = Literal["pick", "rate"]
 Document = TypeVar("Document", bound=BaseModel)
+
+log = logging.getLogger(__name__)
 
 
 class Question(BaseModel):
@@ -105,6 +108,9 @@ def _choose(methods: Sequence[ClipSet], prompts: Sequence[Prompt], count: int, s
     shared = [name for name in methods[0].clips if all(name in method.clips for method in methods)]
     if not shared:
         raise MagicTimeError(f"No clip has the same name in {' and '.join(method.name for method in methods)}.")
+    if others := sorted({name for method in methods for name in method.clips}.difference(shared)):
+        log.warning("Left out, as not every method has them: %s.", ", ".join(others))
+    warn_of_unused(prompts, methods)
     random.Random(seed).shuffle(shared)
     chosen = list({subject(name): name for name in shared}.values())[:count]
     texts: dict[str, str] = {}

@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from magictime_core.cli.evaluate import evaluate
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import measure
-from magictime_core.evaluation.comparison import notes
+from magictime_core.evaluation.comparison import notes, write_comparison
 from magictime_core.evaluation.plan import plan_metrics
 from magictime_core.evaluation.scores import score_changes
 from magictime_core.evaluation.sets import find_sets, prompts_of
 from magictime_core.prompt_lists import Prompt
 from magictime_core.video.write import read_settings, write_video
-from tests.evaluation.clips import growing, write_methods
+from tests.evaluation.clips import CONTROLS, growing, write_methods
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +31,23 @@ def score(*sources):
 def test_a_file_scores_as_its_frames_do(tmp_path, name):
     write_video(tmp_path / name, growing(size=256), 8)
     scores = score(tmp_path / name).sets[0].scores
-    assert (scores["amplitude"].value, scores["coherence"].value) == pytest.approx(measure(growing()), abs=0.03)
+    assert {name: each.value for name, each in scores.items()} == pytest.approx(measure(growing())._asdict(), abs=0.03)
+
+
+@pytest.mark.parametrize("suffix", [".webp", ".png"])
+def test_animated_pictures_as_comfyui_saves_them_are_one_clip_each(tmp_path, suffix):
+    clips = {"ComfyUI_00001_": growing(), "ComfyUI_00002_": CONTROLS["pan"](growing())}
+    for name, clip in clips.items():
+        first, *others = map(Image.fromarray, clip)
+        first.save(tmp_path / f"{name}{suffix}", save_all=True, append_images=others, duration=125)
+    expected = {name: measure(clip).score for name, clip in clips.items()}
+    assert score(tmp_path).sets[0].values["score"] == pytest.approx(expected, abs=0.05)
 
 
 def test_one_clip_needs_no_torch_and_no_network(methods, magictime, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     result = magictime("evaluate", methods[1] / "rose.mp4")
-    assert "amplitude" in result.stdout and "coherence" in result.stdout
+    assert 0 < result.stdout.find("score") < result.stdout.find("amplitude") < result.stdout.find("coherence")
     assert " torch\n" not in result.stderr and "huggingface" not in result.stderr
 
 
@@ -47,7 +58,8 @@ def test_folders_are_compared_in_pairs(methods, magictime):
     gains = [b["amplitude"] - a["amplitude"] for a, b in zip(plain["clips"], magic["clips"])]
     difference = magic["differences"]["amplitude"]
     assert 0.1 < difference["low"] < difference["value"] == pytest.approx(np.mean(gains))
-    assert difference["samples"] == 4 and set(report["protocol"]) == {"amplitude", "coherence"}
+    assert difference["samples"] == 4 and set(report["protocol"]) == {"score", "amplitude", "coherence"}
+    assert all(a["score"] < 0.05 < 0.5 < b["score"] for a, b in zip(plain["clips"], magic["clips"]))
 
 
 def test_unreadable_clips_are_listed_and_leave_the_mean_alone(methods, magictime, tmp_path):
@@ -88,8 +100,76 @@ def test_the_page_shows_clips_side_by_side_and_text_as_text(methods, magictime, 
     assert "rose: <script>document.title='run'</script>" in page.locator("h2").all_inner_texts()
     left, right = (figure.bounding_box() for figure in page.locator("figure").all()[:2])
     assert left["y"] == right["y"] and left["x"] < right["x"]
-    assert page.evaluate("[...document.images].filter(i => i.naturalWidth && i.getAnimations().length).length") == 8
+    assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 8
     assert "already exists" in magictime(*arguments, "--page", tmp_path / "page.html", ok=False).stderr
+
+
+def test_on_a_phone_the_page_leads_with_the_score_and_plays_rows_in_step(methods, page, tmp_path):
+    write_video(tmp_path / "short/rose.mp4", growing()[::5], 8)
+    evaluate([*methods, tmp_path / "short"], page=tmp_path / "page.html")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.locator("tr:has(td) th").all_inner_texts() == ["magic", "short", "plain"]
+    assert page.evaluate(
+        "[document.documentElement, ...document.querySelectorAll('.wide')].every(e => e.scrollWidth <= e.clientWidth)"
+    )
+
+    row = page.locator("section", has_text="rose")
+    assert row.locator(".best figcaption").inner_text().startswith("magic")
+
+    def frames():
+        return row.locator("img").evaluate_all(
+            """sheets => sheets.map(sheet => {
+                const box = sheet.parentNode.getBoundingClientRect();
+                return Math.round((box.top - sheet.getBoundingClientRect().top) / box.height);
+            })"""
+        )
+
+    row.scroll_into_view_if_needed()
+    page.wait_for_function("slider => slider.value > 0", arg=row.get_by_role("slider").element_handle())
+    row.get_by_role("slider").fill("9")
+    row.get_by_label("Next frame").click()
+    page.wait_for_timeout(300)
+    assert frames() == [10, 10, 2] and row.locator("output").inner_text() == "11 / 16"
+    row.get_by_role("slider").fill("0")
+    row.get_by_label("Previous frame").click()
+    assert frames() == [15, 15, 3]
+
+
+def test_the_page_holds_no_path(methods, tmp_path):
+    folder = shutil.copytree(methods[1], tmp_path / "private/clips")
+    (folder / "empty.mp4").touch()
+    report = score(folder, methods[0], folder / "rose.mp4")
+    report.skipped["FID"] = f"Cannot read {folder}."
+    write_comparison(tmp_path / "page.html", report, [])
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "empty.mp4" in text and "FID was not measured" in text and "private" not in text
+
+
+def test_a_page_replaces_only_our_own_unedited_page(methods, tmp_path):
+    path, clips = tmp_path / "page.html", [methods[1] / "rose.mp4"]
+    earlier = b"<title>Clips compared</title> as the last release wrote it"
+    path.write_bytes(earlier)
+    for _ in range(2):
+        evaluate(clips, page=path, overwrite=True)
+    assert (tmp_path / "page.old.html").read_bytes() == earlier
+    for content in path.read_bytes() + b"My notes", b"My own page":
+        path.write_bytes(content)
+        with pytest.raises(MagicTimeError, match="never replaced"):
+            evaluate(clips, page=path, overwrite=True)
+        assert path.read_bytes() == content
+    with pytest.raises(MagicTimeError, match="is an input"):
+        evaluate(clips, prompts=path, page=path, overwrite=True)
+
+
+def test_an_option_without_effect_says_why(methods, tmp_path, caplog):
+    (tmp_path / "prompts.csv").write_text("videoid,name\nrose,a rose\ntulip,a tulip\n")
+    idle = {"reference": methods[0], "prompts": tmp_path / "prompts.csv", "cache": tmp_path, "device": "cpu"}
+    evaluate([methods[1]], page=tmp_path / "page.html")
+    assert not caplog.text
+    evaluate([methods[1]], metrics="none", overwrite=True, **idle)
+    assert {message.split()[0] for message in caplog.messages} >= {f"--{name}" for name in [*idle, "overwrite"]}
+    assert "belong to no clip, such as 'tulip'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -166,12 +246,12 @@ def test_two_recipes_are_generated_on_the_same_seeds_and_stay_two_sets(tmp_path,
     assert [each.name for each in find_sets([out])] == ["no T-out", "whole-out"]
 
 
-def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path):
-    for name in "base/1/rose", "base/1/ice", "adapters/1/rose":
+def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path, caplog):
+    for name in "stray", "base/1/rose", "base/1/ice", "adapters/1/rose":
         write_video(tmp_path / f"{name}.mp4", growing(), 8)
     report = score(tmp_path)
     assert [scored.name for scored in report.sets] == ["base", "adapters"]
-    assert any("only the 1 in both" in note for note in notes(report))
+    assert any("only the 1 in both" in note for note in notes(report)) and "stray.mp4 is left out" in caplog.text
 
 
 @pytest.mark.slow

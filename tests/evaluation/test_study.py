@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from magictime_core.cli.study import make, tally
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.sets import sample_frames
@@ -33,11 +34,11 @@ def methods(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def studies(methods, magictime, tmp_path_factory):
+def studies(methods, tmp_path_factory):
     root = tmp_path_factory.mktemp("étude 研究")
     (root / "prompts.json").write_text(json.dumps([{"name": "rose", "prompt": MARKUP}]))
     for form in "pick", "rate":
-        magictime("study", "make", *methods, "--out", root / form, "--form", form, "--prompts", root / "prompts.json")
+        make(list(methods), out=root / form, form=form, prompts=root / "prompts.json")
     return root
 
 
@@ -57,7 +58,9 @@ def shown(page):
 def test_nothing_that_participants_get_names_a_method(studies):
     folder = studies / "pick"
     for path in filter(lambda path: path.is_file(), (folder / "page").rglob("*")):
-        assert not re.search(rb"plain|magic(?!time_format)", path.name.encode() + path.read_bytes(), re.IGNORECASE)
+        assert not re.search(
+            rb"plain|magic(?!time_format|time-seal)", path.name.encode() + path.read_bytes(), re.IGNORECASE
+        )
     key = key_of(folder)
     for question in key.questions:
         plain, magic = (Clip(folder / "page/clips" / f"{clip}.mp4") for clip in question.clips)
@@ -110,6 +113,68 @@ def test_each_participant_gets_an_order_of_their_own(studies, page):
         page.evaluate("localStorage.clear()")
         page.reload()
     assert len(firsts) == 6
+
+
+def answer_all(page):
+    for criterion in page.locator("fieldset").all():
+        criterion.get_by_label("A").check()
+    page.click("#next")
+
+
+def test_on_a_phone_the_videos_stay_in_view_and_the_last_screen_leads_back(studies, page):
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto((studies / "pick/page/index.html").as_uri())
+    last = page.locator("label").last
+    last.check()
+    boxes = [each.bounding_box() for each in page.locator("#prompt, video").all()]
+    assert all(box["y"] >= 0 and box["y"] + box["height"] <= last.bounding_box()["y"] for box in boxes)
+    assert last.bounding_box()["height"] >= 44 and page.evaluate("scrollY") > 0
+    for _ in range(3):
+        answer_all(page)
+    page.click("#review")
+    assert page.inner_text("#progress") == "3 of 3" and page.locator(":checked").count() == len(CRITERIA)
+
+
+def test_an_older_tab_erases_nothing(studies, page):
+    older = page.context.new_page()
+    for tab in older, page:
+        tab.goto((studies / "pick/page/index.html").as_uri())
+    answer_all(page)
+    older.get_by_text("2 of 3").wait_for()
+    older.locator("label").first.check()
+    page.reload()
+    assert page.inner_text("#progress") == "2 of 3"
+    page.click("#back")
+    assert page.locator(":checked").count() == len(CRITERIA)
+
+
+def test_a_video_that_fails_to_load_gets_no_votes(studies, page, tmp_path):
+    folder = shutil.copytree(studies / "pick/page", tmp_path / "page")
+    for question in key_of(studies / "pick").questions:
+        (folder / "clips" / f"{question.clips[0]}.mp4").unlink()
+    page.goto((folder / "index.html").as_uri())
+    page.get_by_text("did not load").wait_for()
+    assert page.is_disabled("#next") and page.get_by_role("radio").first.is_disabled()
+
+
+def test_the_plot_is_drawn_again_unless_it_was_edited(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "study")
+    plot, answers = folder / "tally.svg", folder / "scripted-answers.json"
+    plot.write_text("<svg>Share of picks, with 95% intervals. Participants: 1. As the last release drew it.</svg>")
+    for _ in range(2):
+        tally(folder, answers)
+    assert "last release" in (folder / "tally.old.svg").read_text()
+    plot.write_bytes(edited := plot.read_bytes().replace(b"#6aa6d8", b"crimson"))
+    for options in {}, {"plot": plot, "overwrite": True}:
+        with pytest.raises(MagicTimeError, match="never replaced"):
+            tally(folder, answers, **options)
+    assert plot.read_bytes() == edited
+
+
+def test_clips_that_a_study_cannot_use_are_named(methods, tmp_path, caplog):
+    fewer = shutil.copytree(methods[0], tmp_path / "fewer", ignore=shutil.ignore_patterns("ice*", "tower*"))
+    make([fewer, methods[1]], out=tmp_path / "study")
+    assert "not every method has them: ice, tower" in caplog.text
 
 
 def test_the_tally_sets_bad_files_aside_and_plots_the_rest(studies, magictime, tmp_path):
