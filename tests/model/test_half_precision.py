@@ -1,6 +1,6 @@
 """A small adapter must act in half precision as it does in float32.
 
-Any result in half precision has a rounding error larger than such an adapter's effect, so effects are not compared
+A result in half precision has a rounding error about as large as such an adapter's effect, so effects are not compared
 value by value. The gain says how much of the true effect arrives; the error is compared with the bare model's own.
 """
 
@@ -77,6 +77,20 @@ def adapter_for(network, size):
     return Adapter("text", layers)
 
 
+def learned_adapter(network, run, size):
+    """As small, but along a loss's gradient, as after a short training. So its effect stands out of the noise."""
+    layers = {name: layer for name, layer in weighted_layers(network, "").items() if isinstance(layer, nn.Linear)}
+    with torch.enable_grad():
+        loss = (y := run(network)).mul(torch.randn_like(y)).sum()
+        gradients = torch.autograd.grad(loss, [layer.weight for layer in layers.values()])
+    loras = {}
+    for (name, layer), gradient in zip(layers.items(), gradients):
+        down = torch.svd_lowrank(gradient, 4)[2].T
+        up = gradient @ down.T
+        loras[name] = LoRA(down, up, size * float(layer.weight.norm() / up.norm()))
+    return Adapter("text", loras)
+
+
 def merged(network, adapter):
     merge(adapter, weighted_layers(network, ""))
 
@@ -91,22 +105,22 @@ def gain_and_error(model, dtype, size, apply):
     network, run = model()
     half = network.to(dtype)
     exact = copy.deepcopy(half).float()
-    adapter, exact_before, half_before = adapter_for(exact, size), run(exact), run(half)
+    adapter, exact_before, half_before = learned_adapter(exact, run, size), run(exact), run(half)
     merged(exact, adapter)
     apply(half, adapter)
     wanted, found = run(exact), run(half)
     effect = wanted - exact_before
     gain = ((found - half_before) * effect).sum() / effect.square().sum()
-    return torch.stack([gain, (found - wanted).norm() / (half_before - exact_before).norm()])
+    return gain, (found - wanted).norm() / (half_before - exact_before).norm()
 
 
 @pytest.mark.parametrize("apply", [merged, in_training])
 @pytest.mark.parametrize(("dtype", "size"), [(torch.bfloat16, 3e-3), (torch.bfloat16, 1e-3), (torch.float16, 1e-4)])
 @pytest.mark.parametrize("model", [t5, sd15, wan])
 def test_a_small_adapter_has_its_whole_effect(model, dtype, size, apply):
-    gain, error = sum(gain_and_error(model, dtype, size, apply) for _ in range(3)) / 3
+    gain, error = gain_and_error(model, dtype, size, apply)
     print(f"gain {gain:.2f}, error {error:.2f}")
-    assert 0.8 < gain < 1.2 and error < 1.5
+    assert 0.9 < gain < 1.1 and error < 1.5
 
 
 @pytest.mark.parametrize("dtype", HALVES)
@@ -137,7 +151,7 @@ def test_offloading_and_gradient_checkpointing_change_nothing(apply):
 def test_rounding_is_right_on_average_and_never_a_step_out(dtype, size):
     weights = (torch.randn(2**21) / 2).to(dtype).float()
     change = torch.randn(2**21) * size / 2
-    moved = round_stochastically(weights + change, dtype).float() - weights
+    moved = torch.cat([round_stochastically(part, dtype) for part in (weights + change).chunk(32)]) - weights
     assert (moved * change).sum() / change.square().sum() == pytest.approx(1, abs=0.05)
     assert ((moved - change).abs() <= torch.finfo(dtype).eps * (weights + change).abs() + 1e-7).all()
 
