@@ -59,12 +59,13 @@ def test_elsewhere(name):
 }
 
 
-def test_only_our_own_deprecated_calls_fail_a_test_in_any_process(tmp_path):
+def test_only_our_own_deprecated_calls_fail_a_test_in_any_process(tmp_path, monkeypatch):
     for name, code in FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(code)
     start = f"import sys; sys.path.insert(1, {str(ROOT)!r}); import pytest; pytest.main()"
     command = [sys.executable, "-c", start, "--disable-plugin-autoload", "-p", "tests.harness.deprecations", "-rA"]
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     passed = [line.partition("::")[2] for line in printed.splitlines() if line.startswith("PASSED")]
     assert passed == ["test_here[theirs]", "test_elsewhere[theirs]"] and "6 failed" in printed, printed
