@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"magictime_core", "nodes", "training"}
 COMFYUI = {"comfy", "comfy_api", "comfy_extras", "folder_paths", "latent_preview"}
-DISTRIBUTIONS = {"PIL": "pillow", "torch_fidelity": "torch-fidelity", "yaml": "pyyaml"}
+DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml"}
 WITH_TORCH = {"triton"}  # each torch brings the one version that fits it, where there is one
 
 
@@ -60,7 +60,8 @@ def test_nothing_that_comfyui_runs_depends_on_the_command_line(package):
 def test_every_imported_library_is_declared():
     project = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = [line for extra, lines in project["optional-dependencies"].items() if extra != "dev" for line in lines]
-    declared = {Requirement(line).name for line in project["dependencies"] + extras}
+    declared = {Requirement(line).name.replace("_", "-") for line in project["dependencies"] + extras}
     imported = {top(name) for package in PACKAGES for _, name, _ in imports(package)}
     libraries = imported - sys.stdlib_module_names - PACKAGES - COMFYUI - WITH_TORCH
-    assert "torch" in libraries and not {DISTRIBUTIONS.get(name, name) for name in libraries} - declared
+    used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in libraries}
+    assert "torch" in used and used - declared == set()
