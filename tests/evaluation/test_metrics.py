@@ -179,7 +179,11 @@ def test_weights_that_would_run_code_do_not(tmp_path):
 
 def test_a_network_that_cannot_be_had_is_skipped_unless_asked_for_by_name(methods, checkpoints, tmp_path):
     report = measured(methods[:1], methods[1], [Wanted("FVD", None, False)], tmp_path)
-    assert "Cannot download" in report.skipped["FVD"] and set(report.sets[0].scores) == {"amplitude", "coherence"}
+    assert "Cannot download" in report.skipped["FVD"] and set(report.sets[0].scores) == {
+        "score",
+        "amplitude",
+        "coherence",
+    }
     with pytest.raises(MagicTimeError, match="Cannot download"):
         measured(methods[:1], methods[1], [Wanted("FVD", None, True)], tmp_path)
     assert not list(checkpoints.iterdir())
