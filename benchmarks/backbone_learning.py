@@ -9,7 +9,7 @@ short windows of them. No VAE is trained: a latent is the clip itself, shrunk as
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,12 @@ import typer
 from PIL import Image
 from torch import Tensor
 
-from magictime_core.backbones.base import Backbone, Request
 from magictime_core.backbones.loading import load_backbone
+from magictime_core.backbones.local import Conditioning, LocalBackbone
 from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.intervals import bootstrap
+from magictime_core.pipeline.clips import sample
+from magictime_core.pipeline.options import Request
 from magictime_core.video.choice import even_frames
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.recognise import find_adapters
@@ -88,7 +90,7 @@ class TimeLapses:
         size = (shrinker.side, shrinker.side)
         self.clips = [Clip(str(seed), caption(clip), footage.LENGTH, size) for seed, clip in enumerate(self.drawn)]
 
-    def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
+    def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
         latents = self.shrinker.encode([self.drawn[view.clip].scenes(view.frames) for view in views])
         self.encoded = dict(zip(views, latents.cpu()))
 
@@ -121,17 +123,18 @@ def pretrain(backbone: Any, shrinker: Shrinker, scale: Scale) -> None:
     def loss() -> Tensor:
         rows = random_rows(latents, scale.base.batch)
         level, dropout = torch.rand(2, len(rows), device=backbone.device)
-        noisy, timesteps, target = backbone.noised(latents[rows], torch.randn_like(latents[rows]), level)
+        noisy, timesteps, target = backbone.spec.schedule.add_noise(
+            latents[rows], torch.randn_like(latents[rows]), level
+        )
         text = texts[torch.where(dropout < 0.1, len(PROMPTS), labels[rows])]
-        return F.mse_loss(backbone.predict(noisy, timesteps, text), target)
+        return F.mse_loss(backbone.predict(noisy, timesteps, Conditioning(text)), target)
 
     optimise("base", backbone.denoiser.requires_grad_().parameters(), loss, scale.base)
 
 
 def generate(backbone: Any, shrinker: Shrinker) -> list[np.ndarray]:
-    backbone.decode_video = shrinker.decode
-    size = shrinker.side, shrinker.side
-    return [backbone.generate(Request(text, "", seed, 20, 2.0, FRAMES, *size)) for seed, text in enumerate(PROMPTS)]
+    settings: Any = {"steps": 20, "cfg": 2.0, "frames": FRAMES, "size": shrinker.side}
+    return [shrinker.decode(sample(backbone, Request(text, "", seed=n, **settings))) for n, text in enumerate(PROMPTS)]
 
 
 def true_clips(shrinker: Shrinker) -> list[np.ndarray]:
@@ -160,7 +163,8 @@ def main(model: str, folder: Path) -> None:
     torch.set_float32_matmul_precision("high")
     base = write_small(folder / "base", model, **small_settings(model, scale))
     backbone: Any = load_backbone(str(base), dtype=torch.float32)
-    type(backbone).text_tokens = TEXT_TOKENS
+    type(backbone).text_tokens = TEXT_TOKENS  # for the trainer's own copy too
+    backbone.spec = replace(backbone.spec, latent_channels=3)
     shrinker = Shrinker(scale.side, backbone.device)
     time_lapses, truth = TimeLapses(scale.clips // 2, shrinker), true_clips(shrinker)
     report("footage", truth, truth, folder)
@@ -168,7 +172,7 @@ def main(model: str, folder: Path) -> None:
     pretrain(backbone, shrinker, scale)
     backbone.denoiser.save_pretrained(folder / "pretrained")
     (weights,) = (folder / "pretrained").glob("*.safetensors")
-    weights.replace(base / getattr(backbone, "version", "transformer") / weights.name)
+    weights.replace(base / getattr(backbone, "folder", "transformer") / weights.name)
     report("base", generate(backbone, shrinker), truth, folder)
 
     stage = {"steps": scale.adapter_steps, "batch": scale.adapter_batch, "micro_batch": scale.adapter_batch}

@@ -22,8 +22,9 @@ import typer
 from peft import LoraConfig
 from torch import Tensor
 
-from magictime_core.backbones.base import Backbone
+from magictime_core.backbones.catalogue import spec_of
 from magictime_core.backbones.loading import load_backbone
+from magictime_core.backbones.local import Conditioning, LocalBackbone
 from magictime_core.backbones.repository import Repository
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from training import network
@@ -55,10 +56,10 @@ def random_inputs(backbone: Any, frames: int, width: int, height: int) -> Inputs
     config = backbone.denoiser.config
     latents, noise = torch.randn(2, 1, 16, (frames + 3) // 4, height // 8, width // 8, device=backbone.device)
     text = torch.randn(1, backbone.text_tokens, config.get("text_dim") or config.text_embed_dim)
-    return Inputs(latents, noise, torch.tensor([0.5]).to(latents), text.to(backbone.device, backbone.dtype), 1.0)
+    return Inputs(latents, noise, torch.tensor([0.5]).to(latents), text.to(backbone.device, backbone.dtype), {}, 1.0)
 
 
-def our_step(backbone: Backbone, inputs: Inputs) -> Callable[[], object]:
+def our_step(backbone: LocalBackbone, inputs: Inputs) -> Callable[[], object]:
     config = Config(gradient_checkpointing=True)
     learning = network.set_up(backbone, ["temporal"], {}, config)
     optimiser = torch.optim.AdamW(network.named_parameters(learning).values(), fused=True)
@@ -78,9 +79,9 @@ def peft_step(backbone: Any, inputs: Inputs) -> Callable[[], object]:
     optimiser = torch.optim.AdamW(parameters, fused=True)
 
     def step() -> None:
-        noisy, timesteps, target = backbone.noised(inputs.latents, inputs.noise, inputs.levels)
+        noisy, timesteps, target = backbone.spec.schedule.add_noise(inputs.latents, inputs.noise, inputs.levels)
         with torch.autocast(backbone.device.type, torch.bfloat16, enabled=backbone.dtype == torch.bfloat16):
-            prediction = backbone.predict(noisy, timesteps, inputs.text)
+            prediction = backbone.predict(noisy, timesteps, Conditioning(inputs.text))
         F.mse_loss(prediction.float(), target).backward()
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimiser.step()
@@ -110,9 +111,9 @@ class Noise:
     def __init__(self, frames: int, width: int, height: int) -> None:
         self.clips = [Clip("noise", "a bud opens", frames, (width, height))]
 
-    def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
+    def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
         width, height = self.clips[0].size
-        self.encoded = backbone.encode_video(torch.rand(len(views[0].frames), 3, height, width) * 2 - 1).cpu()
+        self.encoded = backbone.encode(torch.rand(len(views[0].frames), 3, height, width) * 2 - 1).cpu()
 
     def latents(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.encoded] * len(views))
@@ -130,7 +131,7 @@ def main(model: str, preset: str, limit: float = typer.Option(0, help="Give torc
         reset(*device)
 
     with random_model(model, full) as folder, patch.object(torch.cuda, "reset_peak_memory_stats", note_peak):
-        own = load_backbone(str(folder)).defaults
+        own = spec_of(str(folder)).defaults
         shape = (own.frames, own.width, own.height) if full else SMALL_CLIP
         settings = {"preset": preset, "model": str(folder), "out": folder.with_name("adapters"), "tracker": "none"}
         settings |= dict(zip(("frames", "width", "height"), shape)) | {kind: {"steps": 2} for kind in ADAPTER_KINDS}

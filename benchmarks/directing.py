@@ -1,4 +1,4 @@
-"""How well `mini` can be directed: the figures in docs/directing.md.
+"""How well `mini` can be directed.
 
 python -m benchmarks.directing [pictures|stages|chapters|restyle|draft]... [--clips 8] [--sheets FOLDER]
 """
@@ -15,26 +15,19 @@ import typer
 from einops import rearrange
 from PIL import Image
 
-from magictime_core.backbones.base import Request
-from magictime_core.backbones.sd15 import SD15
-from magictime_core.chapters import as_chapters, continued
+from magictime_core import Pipeline
 from magictime_core.evaluation.change import measure
-from magictime_core.generation import Generator, ModelChoice, load_generator
-from magictime_core.model.pictures import as_bytes
-from magictime_core.sampling import draw_noise
 from training.mini.captions import STAGES, prompt
 from training.mini.footage import example
 from training.mini.judge import judge
 from training.mini.scores import ASKS
 
-from .picture_methods import METHODS, Method
-
 Result = tuple[str, np.ndarray, dict[str, float]]  # a row's name, one clip, and its figures
 
 
 @cache
-def mini() -> Generator:
-    return load_generator(ModelChoice("mini"))
+def mini() -> Pipeline:
+    return Pipeline.from_pretrained("mini")
 
 
 @dataclass(frozen=True)
@@ -49,13 +42,10 @@ class Case:
 
     @property
     def truth(self) -> np.ndarray:
-        return example(*self.ask, seed=10_000 + self.seed, size=mini().backbone.defaults.width)
+        return example(*self.ask, seed=10_000 + self.seed, size=mini().spec.defaults.width)
 
-    def request(self, text: str = "{}", **settings: Any) -> Request:
-        return mini().request(text.format(prompt(*self.ask)), self.seed, **settings)
-
-    def clip(self, text: str = "{}", **settings: Any) -> np.ndarray:
-        return mini().generate(self.request(text, **settings))
+    def clip(self, text: str = "{}", **options: Any) -> np.ndarray:
+        return mini()(text.format(prompt(*self.ask)), seed=self.seed, **options).frames
 
 
 def change(frames: np.ndarray) -> dict[str, float]:
@@ -73,15 +63,6 @@ def jump(frames: np.ndarray, places: list[int]) -> float:
     return float(steps[places].max() / np.median(steps))
 
 
-def by_method(method: Method, request: Request) -> np.ndarray:
-    model = mini().backbone
-    assert isinstance(model, SD15)
-    noise = draw_noise(request.seed, request.frames, request.width, request.height).to(model.device)
-    denoise, pins = model.guided_denoiser(model.texts(request), noise), model.given(request).pins(noise)
-    latents = method(lambda x, sigma: denoise(x, sigma, request.cfg), noise, model.plan(request).sigmas, pins)
-    return as_bytes(model.decode(latents)).cpu().numpy()
-
-
 def pictures(case: Case) -> Iterator[Result]:
     def figures(frames: np.ndarray, places: list[int]) -> dict[str, float]:
         return {"jump": jump(frames, places), **change(frames), "from truth": distance(frames, case.truth)}
@@ -89,10 +70,9 @@ def pictures(case: Case) -> Iterator[Result]:
     start, end = {"start_image": case.truth[0]}, {"end_image": case.truth[-1]}
     yield "true footage", case.truth, figures(case.truth, [0])
     yield "no picture", (frames := case.clip()), figures(frames, [0])
-    for name, method in METHODS.items():
-        yield f"start: {name}", (frames := by_method(method, case.request(**start))), figures(frames, [0])
-    yield "end: ours", (frames := case.clip(**end)), figures(frames, [-1])
-    yield "both: ours", (frames := case.clip(**start, **end)), figures(frames, [0, -1])
+    yield "start", (frames := case.clip(**start)), figures(frames, [0])
+    yield "end", (frames := case.clip(**end)), figures(frames, [-1])
+    yield "both", (frames := case.clip(**start, **end)), figures(frames, [0, -1])
 
 
 def stages(case: Case) -> Iterator[Result]:
@@ -112,8 +92,7 @@ def chapters(case: Case) -> Iterator[Result]:
     """Five chapters. Drift is the change in the mean colour of the top corners, where no subject reaches."""
     first, middle, last = STAGES[case.ask[0]]
     texts = [f"{{}}, from {first} to {middle}", f"{{}}, from {middle} to {last}", *[f"{{}}, {last}"] * 3]
-    opening, *rest = as_chapters(mini(), [case.request(text) for text in texts])
-    frames = np.stack(list(continued(mini(), mini().take(opening, lambda: None), rest, 1, lambda: None)))
+    frames = case.clip(texts[0], then=[text.format(prompt(*case.ask)) for text in texts[1:]])
     side, seams = frames.shape[1] // 6, list(range(15, 75, 15))
     corners = np.concatenate([frames[:, :side, :side], frames[:, :side, -side:]], 1).mean((1, 2))
     figures = {"worst seam": jump(frames, seams), "drift": distance(corners[-15:].mean(0), corners[:16].mean(0))}
@@ -125,12 +104,12 @@ def restyle(case: Case) -> Iterator[Result]:
     footage = case.truth[::-1]
     yield "footage", footage, {**change(footage), "from footage": 0}
     for strength in 0.2, 0.3, 0.4, 0.6:
-        frames = case.clip(footage=footage, strength=strength)
+        frames = case.clip(restyle=footage, restyle_strength=strength)
         yield f"strength {strength}", frames, {**change(frames), "from footage": distance(frames, footage)}
 
 
 def draft(case: Case) -> Iterator[Result]:
-    for steps in 25, mini().backbone.defaults.steps:
+    for steps in 25, mini().spec.defaults.steps:
         for preset in "standard", "draft":
             frames = case.clip(steps=steps, preset=preset)
             yield f"{preset}, --steps {steps}", frames, change(frames)

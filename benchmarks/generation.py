@@ -10,10 +10,11 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from magictime_core.backbones.base import Request
-from magictime_core.devices import choose_device
-from magictime_core.model import torch_ops
-from magictime_core.model.card import Architecture
+from magictime_core.ops import torch_ops
+from magictime_core.pipeline.clips import generate_clip
+from magictime_core.pipeline.options import Request
+from magictime_core.util.devices import choose_device
+from magictime_core.weights.card import Architecture
 
 from .measure import Row, Timing, time_calls
 from .peer import RandomSD15, normalise_per_frame, peer_pipeline, peer_step
@@ -23,8 +24,9 @@ Shape = tuple[int, int, int]  # frames, width, height
 DEVICE = choose_device()
 GPU = DEVICE.type == "cuda"
 DTYPE = torch.float16 if GPU else torch.float32
-PAPER = Request("a red flower blooms", "worst quality", seed=0, steps=25, cfg=8, frames=16, width=512, height=512)
-VIDEO = PAPER if GPU else replace(PAPER, frames=4, width=128, height=128)
+PAPER = Request("a red flower blooms", "worst quality", seed=0, steps=25, cfg=8, frames=16, size=512)
+FRAMES, SIDE = (16, 512) if GPU else (4, 128)
+VIDEO = replace(PAPER, frames=FRAMES, size=SIDE)
 DRAFT = replace(VIDEO, preset="draft")
 STEPS: list[Shape] = [(16, 512, 512), (16, 256, 256), (24, 512, 768), (16, 1024, 1024), (13, 648, 360)]
 CPU_STEPS: list[Shape] = [(16, 128, 128), (16, 256, 256), (2, 512, 512)]
@@ -54,7 +56,7 @@ def our_figures(shapes: list[Shape], videos: dict[str, Request]) -> tuple[dict[A
     for part in "denoiser", "text_encoder", "vae":
         getattr(backbone, part)
     for name, request in videos.items():
-        timings[name] = time_calls(partial(backbone.generate, request), **CALLS)
+        timings[name] = time_calls(partial(generate_clip, backbone, request), **CALLS)
     for shape in shapes:
         step = partial(backbone.predictor(keep=True), *step_inputs(shape), shape[0], copies=2)
         timings[shape] = time_calls(step, **CALLS, warm_up=2 if GPU else 1)
@@ -64,10 +66,10 @@ def our_figures(shapes: list[Shape], videos: dict[str, Request]) -> tuple[dict[A
         del step  # it holds derived weights and a CUDA graph
         without_triton = {"best_ops": lambda *_: torch_ops}
         with (
-            patch.multiple("magictime_core.model.predictor", **without_triton),
-            patch.multiple("magictime_core.backbones.sd15", **without_triton),
+            patch.multiple("magictime_core.backbones.sd15.predictor", **without_triton),
+            patch.multiple("magictime_core.backbones.sd15.backbone", **without_triton),
         ):
-            timings["torch"] = time_calls(partial(backbone.generate, PAPER), runs=1)
+            timings["torch"] = time_calls(partial(generate_clip, backbone, PAPER), runs=1)
         timings |= {side: capped(backbone, side, gibibytes) for side, gibibytes in CAPS.items()}
     return timings, prediction
 
@@ -77,7 +79,7 @@ def capped(backbone: RandomSD15, side: int, gibibytes: int) -> Timing:
     free()
     torch.cuda.set_per_process_memory_fraction(gibibytes * 2**30 / torch.cuda.mem_get_info()[1])
     try:
-        return time_calls(partial(backbone.generate, replace(PAPER, steps=2, width=side, height=side)), runs=0)
+        return time_calls(partial(generate_clip, backbone, replace(PAPER, steps=2, size=side)), runs=0)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -86,7 +88,7 @@ def peer_video(pipeline: Any) -> Tensor:
     """The prompts come already encoded, which favours the peer by a few milliseconds."""
     negative, positive = step_inputs(STEPS[0])[2].split(1)
     settings = {"num_inference_steps": VIDEO.steps, "guidance_scale": VIDEO.cfg, "decode_chunk_size": 4}
-    size = {"num_frames": VIDEO.frames, "width": VIDEO.width, "height": VIDEO.height}
+    size = {"num_frames": FRAMES, "width": SIDE, "height": SIDE}
     video = pipeline(prompt_embeds=positive, negative_prompt_embeds=negative, output_type="pt", **settings, **size)
     return video.frames.mul(255).byte().cpu()
 
@@ -111,7 +113,7 @@ def rows(quick: bool) -> Iterator[Row]:
     for shape in shapes:
         peer = time_calls(partial(peer_step, pipeline.unet, *step_inputs(shape)), **CALLS)
         yield Row(f"{label(shape)}, guided step", "library", ours[shape], "diffusers", peer)
-    size = label((VIDEO.frames, VIDEO.width, VIDEO.height))
+    size = label((FRAMES, SIDE, SIDE))
     if videos:
         peer = time_calls(partial(peer_video, pipeline), runs=int(GPU))
         yield from (Row(f"{size}, {name}", "library", ours[name], "diffusers", peer) for name in videos)

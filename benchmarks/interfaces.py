@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from magictime_core.generation import Generator, ModelChoice, load_generator
+from magictime_core import Pipeline
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from magictime_core.weights.models import locate
 from tests.conformance import kit
@@ -48,9 +48,8 @@ class Job:
 
     @property
     def sampling(self) -> dict[str, Any]:
-        size = {"width": self.side, "height": self.side, "frames": 16}
         preset = "draft" if self.feature == "the draft preset" else "standard"
-        return size | {"steps": self.steps, "cfg": self.cfg, "preset": preset}
+        return {"frames": 16, "steps": self.steps, "cfg": self.cfg, "preset": preset}
 
 
 def workflow(job: Job) -> Graph:
@@ -59,7 +58,7 @@ def workflow(job: Job) -> Graph:
         model, clip, vae = graph.add("MagicModelLoader", 3, name="mini")
     else:
         model, clip, vae = graph.add("CheckpointLoaderSimple", 3, ckpt_name=kit.weights()["checkpoint"].name)
-    if job.feature == "a LoRA":  # the command takes none, and runs without
+    if job.feature == "a LoRA":  # merged as it loads, so the command is timed without
         model = graph.add("LoraLoaderModelOnly", model=model, lora_name="style.safetensors", strength_model=0.5)
     strengths = {f"{kind}_strength": job.strengths.get(kind, 1) for kind in ADAPTER_KINDS}
     model, clip = graph.add(
@@ -74,24 +73,25 @@ def workflow(job: Job) -> Graph:
     links = {"model": model, "positive": positive, "negative": negative, "vae": vae}
     if job.feature == "a start picture":
         links["start_image"] = graph.add("EmptyImage", width=1024, height=768, batch_size=1, color=0x80A060)
-    frames, _ = graph.add("MagicTimeSampler", 2, **links, **job.sampling, seed=next(SEEDS))
+    frames, _ = graph.add(
+        "MagicTimeSampler", 2, **links, **job.sampling, width=job.side, height=job.side, seed=next(SEEDS)
+    )
     graph.add("PreviewAny", source=graph.add("GetImageSize", 3, image=frames)[0])
     return graph
 
 
-def generator_for(job: Job) -> Generator:
+def pipeline_for(job: Job) -> Pipeline:
     if job.model == "mini":
-        return load_generator(ModelChoice("mini"))
+        return Pipeline.from_pretrained("mini")
     files = kit.weights()
-    adapters = files["adapter_s"].parents[1]
-    return load_generator(ModelChoice("sd15", None, files["checkpoint"], files["motion_module"], adapters=adapters))
+    parts = {name: files[name] for name in ("checkpoint", "motion_module")}
+    return Pipeline.from_pretrained("sd15", **parts, adapters=files["adapter_s"].parents[1])
 
 
-def command_seconds(generator: Generator, job: Job) -> float:
+def command_seconds(pipeline: Pipeline, job: Job) -> float:
     """What `magictime generate` does for each prompt once the model is loaded, short of writing the file."""
     picture = np.full((768, 1024, 3), 128, np.uint8) if job.feature == "a start picture" else None
-    request = generator.request(job.prompt, start_image=picture, **job.sampling)
-    return time_calls(lambda: generator.generate(request), runs=0).seconds
+    return time_calls(lambda: pipeline(job.prompt, size=job.side, start_image=picture, **job.sampling), runs=0).seconds
 
 
 def offer_synthetic_release(models: Path) -> None:
@@ -103,7 +103,7 @@ def offer_synthetic_release(models: Path) -> None:
 
 
 def job_rows(server: Server, job: Job, features: tuple[str, ...], runs: int) -> Iterator[Row]:
-    generator = generator_for(job)
+    pipeline = pipeline_for(job)
 
     def beside(ours: Job, peer_name: str, peer: Callable[[], float]) -> Row:
         """In turns, so that both meet the same load on the machine."""
@@ -117,7 +117,7 @@ def job_rows(server: Server, job: Job, features: tuple[str, ...], runs: int) -> 
 
     yield beside(job, "ComfyUI's forward pass", lambda: seconds_of(server, workflow(replace(job, hosted=True))))
     for each in (replace(job, feature=feature) for feature in ("", *features)):
-        yield beside(each, "the command", partial(command_seconds, generator, each))
+        yield beside(each, "the command", partial(command_seconds, pipeline, each))
 
 
 def strength_rows(server: Server, job: Job) -> Iterator[Row]:

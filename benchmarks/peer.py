@@ -1,7 +1,6 @@
 """diffusers' AnimateDiff on random weights, and our backbone on the same weights."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,15 +8,16 @@ import torch.nn.functional as F
 from diffusers import AnimateDiffPipeline, AutoencoderKL, DDIMScheduler, UNetMotionModel
 from torch import Tensor, nn
 
-from magictime_core.backbones.base import Part
-from magictime_core.backbones.sd15 import SD15
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.card import Architecture, ModelCard
-from magictime_core.model.layers import group
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.text import text_encoder
-from magictime_core.model.unet import UNet
-from magictime_core.weights.models import ModelFiles
+from magictime_core.backbones.catalogue import sd15
+from magictime_core.backbones.local import Components, LocalBackbone, Part
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.backbone import SD15
+from magictime_core.backbones.sd15.layers import group
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.text import text_encoder
+from magictime_core.backbones.sd15.unet import UNet
+from magictime_core.util.devices import Precision
+from magictime_core.weights.card import Architecture, ModelCard
 from magictime_core.weights.names import layer_name
 
 UNET_NORMS = {r"(\.[012]\.)norm1$": r"\1in_layers.0", r"(\.[012]\.)norm2$": r"\1out_layers.0"}
@@ -106,7 +106,8 @@ class RandomSD15(SD15):
     """Our backbone with the peer's weights, made on the device."""
 
     def __init__(self, sizes: Architecture, device: torch.device, dtype: torch.dtype) -> None:
-        super().__init__(ModelFiles("random", ModelCard(sizes), Path(), Path(), {}), device, dtype)
+        self.card = ModelCard(sizes)  # there are no files for SD15 to locate
+        LocalBackbone.__init__(self, sd15("random", self.card), device, Precision(dtype, dtype, dtype), Components(), 0)
 
     def load(self, part: Part) -> nn.Module:
         sizes = self.card.architecture

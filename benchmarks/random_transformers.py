@@ -13,7 +13,7 @@ from torch import nn
 
 from magictime_core.backbones.causal_vae import CausalVAE
 from magictime_core.backbones.open_sora import OpenSoraTransformer
-from magictime_core.files import read_json, write_json
+from magictime_core.util.files import read_json, write_json
 
 Settings = dict[str, Any]
 

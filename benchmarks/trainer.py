@@ -14,9 +14,9 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from magictime_core.model import text
-from magictime_core.model.card import Architecture
+from magictime_core.backbones.sd15 import text
 from magictime_core.video.write import write_video
+from magictime_core.weights.card import Architecture
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 from training import network
 from training.cache import Cache, digest
@@ -50,7 +50,7 @@ def our_step(kind: AdapterKind, frugal: bool = False) -> Callable[[], object]:
     optimiser = torch.optim.AdamW(network.named_parameters(learning).values(), fused=True)
     latents, embeddings = batch(kind)
     levels = torch.rand(len(latents), device=DEVICE)
-    inputs = Inputs(latents, torch.randn_like(latents), levels, [CAPTION] if kind == "text" else embeddings, 1.0)
+    inputs = Inputs(latents, torch.randn_like(latents), levels, [CAPTION] if kind == "text" else embeddings, {}, 1.0)
     objective = Objective(backbone, None, None, temporal=kind != "spatial")  # type: ignore[arg-type]
     return lambda: take_step(optimiser, [objective.loss(inputs)], config.stage(kind), 0)
 

@@ -22,12 +22,8 @@ class MagicVideoLength(io.ComfyNode):
             description="Makes a video of the length that you ask for, by interpolating frames. Needs no model.",
             inputs=[
                 io.Image.Input("frames", tooltip="The clip. Its first and last frame are kept."),
-                io.Float.Input(
-                    "seconds", default=10.0, min=0.1, max=MAX_SECONDS, step=0.01, tooltip="The length."
-                ),
-                io.Float.Input(
-                    "fps", default=SMOOTH_FPS, min=1.0, max=120.0, step=0.001, tooltip="Frames a second."
-                ),
+                io.Float.Input("seconds", default=10.0, min=0.1, max=MAX_SECONDS, step=0.01, tooltip="The length."),
+                io.Float.Input("fps", default=SMOOTH_FPS, min=1.0, max=120.0, step=0.001, tooltip="Frames a second."),
             ],
             outputs=[io.Video.Output(tooltip="For Save Video."), io.Image.Output(tooltip="The video's frames.")],
         )

@@ -3,22 +3,23 @@
 import logging
 from typing import Any, get_args
 
+import numpy as np
 from comfy_api.v0_0_2 import io
 
-from magictime_core.directing import RESTYLE_STRENGTH
-from magictime_core.presets import Preset
-from magictime_core.sampling import MAX_SEED, MAX_SIDE, MIN_SIDE, SIDE_STEP, draw_noise
-from magictime_core.schedule import TRAINING_STEPS
+from magictime_core.backbones.catalogue import SD15_MIN_SIDE
+from magictime_core.backbones.spec import MAX_SIDE
+from magictime_core.diffusion.schedules import TRAINING_STEPS
+from magictime_core.diffusion.steps import Preset
+from magictime_core.pipeline.options import MAX_SEED, RESTYLE_STRENGTH, Request
 
-from .footage import with_seed
-from .given import encode_given
+from .footage import as_frames, with_seed
 
 log = logging.getLogger("magictime_core.nodes")
 
 
 def side(name: str) -> io.Int.Input:
-    tooltip = f"The {name} in pixels, from {MIN_SIDE}. 0 is the model's own: 512 for the release, and 96 for mini."
-    return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, step=SIDE_STEP, tooltip=tooltip)
+    tooltip = f"The {name} in pixels, from {SD15_MIN_SIDE}. 0 is the model's own: 512 for the release, and 96 for mini."
+    return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, step=8, tooltip=tooltip)
 
 
 class MagicTimeSampler(io.ComfyNode):
@@ -52,7 +53,11 @@ class MagicTimeSampler(io.ComfyNode):
                     tooltip="One seed gives one clip, here and on the command line.",
                 ),
                 io.Int.Input(
-                    "steps", default=0, min=0, max=TRAINING_STEPS - 1, tooltip="The number of DDIM steps. 0 is the model's own: 25 for the release, and 10 for mini.",
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=TRAINING_STEPS - 1,
+                    tooltip="The number of DDIM steps. 0 is the model's own: 25 for the release, and 10 for mini.",
                 ),
                 io.Float.Input(
                     "cfg",
@@ -62,7 +67,7 @@ class MagicTimeSampler(io.ComfyNode):
                     step=0.1,
                     round=0.01,
                     tooltip="How closely to follow the prompt. 0 is the model's own: 8 for the release, and 2 for mini. "
-"1 ignores the negative prompt and is twice as fast.",
+                    "1 ignores the negative prompt and is twice as fast.",
                 ),
                 io.Combo.Input(
                     "preset",
@@ -111,30 +116,36 @@ class MagicTimeSampler(io.ComfyNode):
         restyle: Any = None,
         restyle_strength: float = RESTYLE_STRENGTH,
     ) -> io.NodeOutput:
-        from magictime_core.comfyui.models import defaults_of
-        from magictime_core.comfyui.pictures import check_vae, decode
-        from magictime_core.comfyui.sampler import check_model, sample
+        from magictime_core.comfyui.backbone import HostBackbone
+        from magictime_core.comfyui.sampler import generate
+        from magictime_core.video.choice import even_frames
 
-        own = defaults_of(model)
-        width, height = width or own.width, height or own.height
-        frames, steps, cfg = frames or own.frames, steps or own.steps, cfg or own.cfg
+        backbone = HostBackbone(model, vae, positive, negative, seed)
+        own = backbone.spec.defaults
+        frames, cfg = frames or own.frames, cfg or own.cfg
         warn_of_unused(negative, cfg, restyle, restyle_strength)
-        check_model(model, frames, width, height)
-        check_vae(vae, model)
-        noise = draw_noise(seed, frames, width, height)
-        given = encode_given(vae, frames, (width, height), start_image, end_image, previous_chapter, restyle)
-        strength = 1.0 if restyle is None else restyle_strength
-        latents = sample(model, positive, negative, noise, seed, steps, cfg, preset, given, strength)
-        if previous_chapter is not None:
-            latents = latents[1:]  # the chapter before has delivered that frame
-        return io.NodeOutput(with_seed(decode(vae, latents), seed), {"samples": latents})
+        request = Request(
+            seed=seed,
+            steps=steps or None,
+            cfg=cfg,
+            frames=frames,
+            size=(width or own.width, height or own.height),
+            preset=preset,
+            # A batch gives its last picture to start on and its first to end on, so that a clip can lead in or out.
+            start_image=None if start_image is None else as_frames(start_image[-1]),
+            end_image=None if end_image is None else as_frames(end_image[0]),
+            restyle=None if restyle is None else as_frames(restyle[even_frames(np.arange(len(restyle)), frames)]),
+            restyle_strength=None if restyle is None else restyle_strength,
+        )
+        images, samples = generate(backbone, request, previous_chapter and previous_chapter["samples"])
+        return io.NodeOutput(with_seed(images, seed), {"samples": samples})
 
 
 def warn_of_unused(negative: Any, cfg: float, restyle: Any, restyle_strength: float) -> None:
     from magictime_core.comfyui.text import is_written
 
     if cfg < 1:
-        log.warning("A cfg below 1 leans towards the negative prompt. Use 1 or more, or 0 for the model's own.")
+        log.warning("A cfg below 1 acts as 1, which is no guidance. For the model's own, use 0.")
     if cfg == 1 and is_written(negative):
         log.warning("The negative prompt has no effect at cfg 1.")
     if restyle is None and restyle_strength != RESTYLE_STRENGTH:

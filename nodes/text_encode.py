@@ -5,7 +5,7 @@ from typing import Any, get_args
 from comfy_api.v0_0_2 import io
 
 from magictime_core.comfyui.folders import AUTO
-from magictime_core.prompts import TAGS, TagChoice
+from magictime_core.diffusion.prompts import TAGS, TagChoice
 
 
 class MagicTextEncode(io.ComfyNode):

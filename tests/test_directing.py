@@ -5,17 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-import torch
-from diffusers import DPMSolverMultistepScheduler
 from PIL import Image
 
-from benchmarks.random_transformers import write_small
-from magictime_core import sampling, schedule
-from magictime_core.chapters import as_chapters, continued
-from magictime_core.directing import Given, direct
+from magictime_core import Pipeline
 from magictime_core.errors import MagicTimeError
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.presets import plan_steps
+from magictime_core.pipeline import clips
+from magictime_core.pipeline.inputs import as_pixels
+from magictime_core.pipeline.options import Request
 from magictime_core.video.clips import Clip
 from magictime_core.video.pictures import read_picture
 from magictime_core.video.read import probe, stream_frames
@@ -24,12 +20,11 @@ from tests.test_generate import PROMPT, SMALL, clip_of, generate
 from training.mini.footage import example
 
 QUICK = ["--model", "mini", "--frames", 4, "--size", 64, "--steps", 2]
-OBJECTIVES = pytest.mark.parametrize("objective", ["noise", "velocity"])
 
 
 @pytest.fixture(scope="module")
 def mini():
-    return load_generator(ModelChoice("mini"))
+    return Pipeline.from_pretrained("mini")
 
 
 @pytest.fixture(scope="module")
@@ -45,57 +40,19 @@ def gap(one, other):
     return np.abs(one.astype(int) - other).max()
 
 
-def round_trip(generator, frames):
-    backbone = generator.backbone
-    latents = backbone.given(generator.request(PROMPT, **SMALL, footage=frames)).footage
-    return ((backbone.decode(latents) + 1) * 127.5).clamp(0, 255).round().numpy()
+def round_trip(pipeline, frames):
+    pixels = pipeline.backbone.decode(pipeline.backbone.encode(as_pixels(frames)))
+    return ((pixels.movedim(1, -1) + 1) * 127.5).clamp(0, 255).round().numpy()
 
 
-def toy(x, sigma, cfg=1.0):
-    return torch.tanh((x + x.roll(1, 0)) / (1 + sigma**2) ** 0.5)
-
-
-@OBJECTIVES
-@pytest.mark.parametrize("preset", ["standard", "draft"])
-def test_pinned_frames_end_on_their_pictures_and_stay_on_the_schedule(objective, preset):
-    noise, (start, end) = sampling.draw_noise(0, 5, 64, 64), sampling.draw_noise(1, 2, 64, 64).split(1)
-    plan, seen = plan_steps(12, objective, preset), []
-    latents = direct(toy, noise, plan, 2.0, Given(start, end), lambda _, x, __: seen.append(x[0]))
-    assert torch.equal(latents[[0, -1]], torch.cat([start, end]))
-    for x, sigma in zip(seen, plan.sigmas[1:]):
-        torch.testing.assert_close(x, start[0] + sigma * noise[0], atol=1e-3, rtol=0)
-
-
-@OBJECTIVES
-def test_a_draft_of_the_papers_settings_takes_16_passes(objective):
-    scales = []
-
-    def counted(x, sigma, cfg):
-        scales.append(cfg)
-        return toy(x, sigma)
-
-    direct(counted, sampling.draw_noise(0, 2, 64, 64), plan_steps(25, objective, "draft"), 8.0, Given())
-    assert sum(2 if cfg > 1 else 1 for cfg in scales) == 16 and scales[0] == 8
-
-
-@OBJECTIVES
-@pytest.mark.parametrize("preset", ["standard", "draft"])
-def test_every_plan_falls_to_zero(objective, preset):
-    for steps in 1, 2, 3, 25, 999:
-        for strength in 0.01, 0.6, 1:
-            plan = plan_steps(steps, objective, preset, strength)
-            assert plan.sigmas[-1] == 0 and (plan.sigmas.diff() < 0).all() and 1 <= plan.guided <= plan.steps
-            assert not plan.second_order & {0, plan.steps - 1}
-
-
-def test_second_order_steps_are_diffusers_dpm_solver():
-    peer = DPMSolverMultistepScheduler(beta_start=0.00085, beta_end=0.012, prediction_type="sample")
-    sigmas, wanted = plan_steps(20, preset="draft").sigmas, sampling.draw_noise(1, 4, 64, 64)
-    found = sampling.sample(toy, sampling.starting_point(wanted, sigmas[0].item()), sigmas, None, range(1, 7))
-    peer.set_timesteps(timesteps=[schedule.timestep_at(sigma) for sigma in sigmas[:-1].tolist()])
-    for timestep, sigma in zip(peer.timesteps, sigmas.tolist()):
-        wanted = peer.step(toy(wanted * (1 + sigma**2) ** 0.5, sigma), timestep, wanted).prev_sample
-    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=0)
+def test_a_picture_is_a_path_an_image_or_an_array(mini, flower, tmp_path):
+    image = Image.fromarray(flower[0]).resize((90, 70))
+    image.save(tmp_path / "bud.png")
+    wanted = clip_of(mini, start_image=tmp_path / "bud.png")
+    for picture in str(tmp_path / "bud.png"), image, image.convert("RGBA"), np.array(image), np.array(image) / 255:
+        assert np.array_equal(clip_of(mini, start_image=picture), wanted)
+    with pytest.raises(MagicTimeError, match=r"\[height, width, 3\]"):
+        clip_of(mini, start_image=np.array(image).T)
 
 
 def test_a_clip_starts_and_ends_on_photos_as_a_viewer_shows_them(mini, flower, tmp_path):
@@ -124,7 +81,7 @@ def test_stages_that_all_say_the_same_give_the_plain_clip(mini):
     staged = "a flower: red -> red @20% -> red"
     assert gap(clip_of(mini, staged), clip_of(mini, "a flower, red")) <= 1
     assert gap(clip_of(mini, "a red flower -> a blue tower"), clip_of(mini, "a blue tower -> a red flower")) > 10
-    assert not mini.request(staged, official=True).stages
+    assert gap(clip_of(mini, staged, official=True), clip_of(mini, staged)) > 1
 
 
 @pytest.mark.parametrize(
@@ -151,18 +108,17 @@ def test_chapters_share_a_frame_and_pictures_go_to_the_ends(mini, flower, tmp_pa
 
 
 def test_each_chapter_starts_on_the_last_frame_and_frees_those_before(mini, monkeypatch):
-    take, made, ends = mini.backbone.take, [], []
+    generate_clip, made, ends = clips.generate_clip, [], []
 
     def watched(*arguments):
         assert sum(frames() is not None for frames in made) <= 2
-        result = take(*arguments)
+        result = generate_clip(*arguments)
         made.append(weakref.ref(result.frames))
         ends.append(result.frames[[0, -1]])
         return result
 
-    monkeypatch.setattr(mini.backbone, "take", watched)
-    first, *rest = as_chapters(mini, [mini.request(PROMPT, **SMALL)] * 6)
-    assert sum(1 for _ in continued(mini, mini.take(first, lambda: None), rest, 1, lambda: None)) == 19
+    monkeypatch.setattr(clips, "generate_clip", watched)
+    assert sum(1 for _ in mini.stream(Request(PROMPT, then=[PROMPT] * 5, **SMALL))) == 19
     assert all(gap(before[1], after[0]) <= 1 for before, after in pairwise(ends))
 
 
@@ -180,7 +136,7 @@ def test_restyling_strays_further_with_strength(tmp_path):
     ("arguments", "cause"),
     [
         (["--start-image", "absent.png"], "absent.png"),
-        (["--end-image", "notes.png"], "notes.png is not a picture"),
+        (["--end-image", "notes.png"], "notes.png .* not a picture"),
         (["--start-image", "bud.png", "--end-image", "bud.png", "--frames", 2], "fill the whole clip"),
         (["--then", "more", "--frames", 1], "fill the whole clip"),
         (["--then", " "], "empty"),
@@ -201,22 +157,3 @@ def test_bad_direction_names_the_cause(flower, tmp_path, monkeypatch, arguments,
     with pytest.raises((MagicTimeError, FileNotFoundError), match=cause):
         generate(PROMPT, *QUICK, *arguments, "--out", "clip.mp4")
     assert not (tmp_path / "clip.mp4").exists()
-
-
-@pytest.mark.slow
-def test_a_transformer_honours_or_refuses_each_feature(tmp_path):
-    def small(name):
-        write_small(tmp_path / name, name)
-        return ["--model", tmp_path / name, "--frames", 5, "--size", 32, "--steps", 2]
-
-    from_text, from_picture = small("wan2.1-1.3b"), small("wan2.2-5b")
-    generate("a bud", *from_picture, "--then", "a flower", "--seconds", 1, "--out", tmp_path / "clip.mp4")
-    assert probe(Clip(tmp_path / "clip.mp4")).frames == 24
-    for arguments, cause in [
-        (["a bud -> a flower"], "stages"),
-        (["a bud", "--preset", "draft"], "draft"),
-        (["a bud", "--restyle", tmp_path / "clip.mp4"], "restyle"),
-        (["a bud", "--then", "a flower"], "chapters"),
-    ]:
-        with pytest.raises(MagicTimeError, match=cause):
-            generate(*arguments, *from_text, "--out", tmp_path / "refused.mp4")

@@ -21,7 +21,7 @@ from tests.harness.limits import full_beyond
 HALF_WRITTEN = """
 import pathlib, time, typer
 from magictime_core.cli.output import run
-from magictime_core.files import atomic
+from magictime_core.util.files import atomic
 
 def write(path: pathlib.Path):
     with atomic(path) as scratch:

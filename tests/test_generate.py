@@ -17,36 +17,36 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from magictime_core import Pipeline
 from magictime_core.cli import app
-from magictime_core.cli.generate import parse_size
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import best, measure
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.prompts import TAGS
+from magictime_core.evaluation.change import measure
+from magictime_core.pipeline.options import parse_size
 from magictime_core.video.clips import Clip
-from magictime_core.video.read import probe
+from magictime_core.video.read import probe, stream_frames
 from magictime_core.video.write import read_settings
-from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
+from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.models import MINI
+from magictime_core.weights.recognise import find_adapters
 from tests.harness.comfyui import ROOT
 from tests.harness.limits import memory_cap, sparse_file
 
 PROMPT = "a red flower blooms"
-SMALL = {"frames": 4, "width": 64, "height": 64, "steps": 2}
+SMALL = {"frames": 4, "size": 64, "steps": 2}
 QUICK = ["--model", "mini", "--frames", "4", "--size", "64x72", "--steps", "2"]
 
 
 @pytest.fixture(scope="module")
 def mini():
-    return load_generator(ModelChoice("mini"))
+    return Pipeline.from_pretrained("mini")
 
 
 def generate(*arguments):
     return CliRunner().invoke(app, ["generate", *map(str, arguments)], catch_exceptions=False).stdout
 
 
-def clip_of(generator, prompt=PROMPT, **settings):
-    return generator.generate(generator.request(prompt, **SMALL | settings))
+def clip_of(pipeline, prompt=PROMPT, **options):
+    return pipeline(prompt, **SMALL | options).frames
 
 
 @pytest.mark.slow
@@ -55,7 +55,7 @@ def test_the_demo_writes_a_time_lapse_with_its_settings(magictime, tmp_path):
     result = magictime("generate", PROMPT, "--model", "mini", "--seed", 3, "--out", out, "--json")
     info, (reported,) = probe(Clip(out)), json.loads(result.stdout)["clips"]
     assert (info.frames, info.fps) == (16, pytest.approx(8))
-    wanted = {"prompt": f"{TAGS}, {PROMPT}", "seed": 3, "model": "mini", "temporal_strength": 1}
+    wanted = {"prompt": PROMPT, "seed": 3, "model": "mini", "temporal_strength": 1}
     assert wanted.items() <= read_settings(out).items() and wanted.items() <= reported.items()
 
 
@@ -79,19 +79,37 @@ def test_an_interrupted_list_resumes(tmp_path, more):
     arguments = ["--prompts", listing, *QUICK, *more, "--out", out, "--json", "--resume"]
     for text, made in ("a bud\n", ["a bud"]), ("a bud\nice\n", ["ice"]), ("a bud\nice\n", []):
         listing.write_text(text, encoding="utf-8")
-        assert [clip["prompt"] for clip in json.loads(generate(*arguments))["clips"]] == [f"{TAGS}, {x}" for x in made]
-    with pytest.raises(MagicTimeError, match=r"0001-a-bud.* another cfg"):
+        assert [clip["prompt"] for clip in json.loads(generate(*arguments))["clips"]] == made
+    with pytest.raises(MagicTimeError, match=r"0001-a-bud.* cfg was 2.0, and is now 3.0"):
         generate(*arguments, "--cfg", 3)
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):
     out = tmp_path / "clip.mp4"
-    out.write_text("mine")
+    generate(PROMPT, *QUICK, "--out", out)
     with pytest.raises(MagicTimeError, match="already exists"):
-        generate(PROMPT, *QUICK, "--out", out)
-    assert out.read_text() == "mine"
-    generate(PROMPT, *QUICK, "--out", out, "--overwrite")
-    assert probe(Clip(out)).frames == 4
+        generate(PROMPT, *QUICK, "--seed", 1, "--out", out)
+    assert read_settings(out)["seed"] == 0
+    generate(PROMPT, *QUICK, "--seed", 1, "--out", out, "--overwrite")
+    assert read_settings(out)["seed"] == 1
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.webm", "clip.gif", "frames"])
+def test_a_clip_that_is_edited_or_not_ours_is_never_replaced(mini, tmp_path, name):
+    out = mini(PROMPT, **SMALL).save(tmp_path / name)
+    edited = out / "00001.png" if out.is_dir() else out
+    for content in edited.read_bytes() + b"\0", b"mine":
+        edited.write_bytes(content)
+        with pytest.raises(MagicTimeError, match="never replaced"):
+            generate(PROMPT, *QUICK, "--out", out, "--overwrite")
+        assert edited.read_bytes() == content
+
+
+@pytest.mark.parametrize("option", ["--restyle", "--from", "--start-image"])
+def test_an_input_is_never_the_output(mini, tmp_path, option):
+    out = mini(PROMPT, **SMALL).save(tmp_path / "clip.gif")
+    with pytest.raises(MagicTimeError, match="is an input"):
+        generate(PROMPT, *QUICK, option, out, "--out", out, "--overwrite")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +118,9 @@ def test_nothing_is_overwritten_unasked(tmp_path):
         ([PROMPT, "--size", "100x100"], "multiples of 8"),
         ([PROMPT, "--size", "big"], "width and a height"),
         ([PROMPT, "--steps", "0"], "steps must be"),
+        ([PROMPT, "--shift", "5"], "flow-matching"),
+        ([PROMPT, "--high-noise-cfg", "5"], "two experts"),
+        (["(ice:nan)"], "not a finite number"),
         ([PROMPT, "--cfg", "nan"], "cfg must be"),
         ([PROMPT, "--seed", "-1"], "seed must be"),
         ([PROMPT, "--temporal-strength", "inf"], "finite"),
@@ -145,7 +166,7 @@ def oversized(tmp_path_factory):
         ([PROMPT, "--seconds", 3601], "3,600 seconds"),
         ([PROMPT, "--fps", 241], "to 240"),
         ([PROMPT, *["--then", "more"] * 100], "100 chapters"),
-        ([PROMPT, "--then", "a" + " -> b" * 32], "--then: .* 32 stages"),
+        ([PROMPT, "--then", "a" + " -> b" * 32], "32 stages"),
         ([PROMPT, "--start-image", "vast.png"], "vast.png has over 178 megapixels"),
         (["x" * 10_001], "10,000 characters"),
         (["--prompts", "long.txt"], "long.txt, line 3: .* 10,000 characters"),
@@ -155,7 +176,7 @@ def oversized(tmp_path_factory):
 )
 def test_input_past_a_limit_is_refused_in_little_memory_before_any_download(oversized, monkeypatch, arguments, cause):
     monkeypatch.chdir(oversized)
-    monkeypatch.delattr("magictime_core.generation.load_backbone")
+    monkeypatch.delattr("magictime_core.pipeline.pipeline.load_backbone")
     with pytest.raises(MagicTimeError, match=cause), memory_cap(100):
         generate(*arguments, "--out", "out")
 
@@ -192,7 +213,7 @@ def test_two_runs_on_one_folder_never_replace_each_others_clips(tmp_path):
 def test_one_seed_gives_one_clip_whatever_ran_before(mini):
     first = clip_of(mini, seed=1)
     assert not np.array_equal(clip_of(mini, seed=2), first)
-    clip_of(mini, "a blue plant grows", width=80)
+    clip_of(mini, "a blue plant grows", size=(80, 64))
     assert np.array_equal(clip_of(mini, seed=1), first)
 
 
@@ -204,13 +225,13 @@ def test_the_end_of_a_long_prompt_counts_unless_official(mini):
 
 def test_short_of_memory_the_clip_is_the_same(mini, monkeypatch):
     ample = clip_of(mini)
-    for module in "backbones.sd15", "model.pictures":
+    for module in "backbones.sd15.backbone", "backbones.sd15.pictures":
         monkeypatch.setattr(f"magictime_core.{module}.spare_memory", lambda device: 0)
     assert np.abs(clip_of(mini).astype(int) - ample).max() <= 1
 
 
 def test_a_vae_that_overflows_in_half_precision_is_retried_in_float32():
-    backbone, latents = load_generator(ModelChoice("mini")).backbone, torch.randn(1, 4, 8, 8)
+    backbone, latents = Pipeline.from_pretrained("mini").backbone, torch.randn(4, 1, 8, 8)
     backbone.vae.half().decoder.conv_in.bias.fill_(65_000)
     backbone.vae.decoder.mid.block_1.conv2.bias.fill_(65_000)
     assert backbone.decode(latents).isfinite().all()
@@ -219,19 +240,44 @@ def test_a_vae_that_overflows_in_half_precision_is_retried_in_float32():
 
 def test_a_folder_of_adapters_knows_its_model(mini, tmp_path):
     temporal = read_adapter(find_adapters(MINI)["temporal"], "temporal")
-    for others, strengths in ("keep", {}), ("none", {"spatial": 0, "text": 0}):
+    for others, strengths in ("keep", {}), ("none", {"spatial_strength": 0, "text_strength": 0}):
         write_adapter(tmp_path / "t.safetensors", replace(temporal, base={"model": "mini", "adapters": others}))
-        wanted = clip_of(load_generator(ModelChoice("mini", strengths=strengths)))
-        assert np.array_equal(clip_of(load_generator(ModelChoice(adapters=tmp_path))), wanted)
+        wanted = clip_of(Pipeline.from_pretrained("mini", **strengths))
+        assert np.array_equal(clip_of(Pipeline.from_pretrained(adapters=tmp_path)), wanted)
 
 
 def test_a_copy_of_the_model_folder_is_a_model(mini, tmp_path):
     folder = shutil.copytree(MINI, tmp_path / "copy")
-    assert np.array_equal(clip_of(load_generator(ModelChoice(str(folder)))), clip_of(mini))
+    assert np.array_equal(clip_of(Pipeline.from_pretrained(folder)), clip_of(mini))
 
 
 def test_best_of_keeps_the_seed_that_scores_best(mini):
     clips = [clip_of(mini, seed=seed) for seed in (5, 6, 7)]
-    winner = best([measure(clip) for clip in clips])
-    request, take = mini.best_of(3, mini.request(PROMPT, 5, **SMALL), lambda: None)
-    assert request.seed == 5 + winner and np.array_equal(take.frames, clips[winner])
+    scores = {seed: measure(clip).score for seed, clip in zip((5, 6, 7), clips)}
+    winner, video = max(scores, key=scores.get), mini(PROMPT, seed=5, best_of=3, **SMALL)
+    assert video.scores == [scores] and video.record["seed"] == winner
+    assert np.array_equal(video.frames, clips[winner - 5])
+
+
+def test_a_list_sets_any_option_in_a_column(mini, tmp_path):
+    (tmp_path / "list.csv").write_text(
+        f"name,prompt,seconds,steps,temporal strength\na,{PROMPT},0.5,1,\nb,{PROMPT},,,0"
+    )
+    generate("--prompts", tmp_path / "list.csv", *QUICK, "--format", "png", "--out", tmp_path)
+    first, second = (np.stack(list(stream_frames(Clip(tmp_path / name)))) for name in "ab")
+    assert np.array_equal(first, clip_of(mini, size="64x72", seconds=0.5, steps=1)) and len(first) == 12
+    assert np.array_equal(second, clip_of(Pipeline.from_pretrained("mini", temporal_strength=0), size="64x72"))
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"cfg": 1, "negative": "blurred"}, "negative prompt has no effect"),
+        ({"cfg": 0.5}, "acts as 1"),
+        ({"negative": "embedding:bad"}, "only in ComfyUI"),
+        ({"size": 256, "frames": 1, "steps": 1}, "learned at 96x96"),
+    ],
+)
+def test_what_has_no_effect_or_was_never_learned_draws_a_warning(mini, caplog, options, warning):
+    clip_of(mini, **options)
+    assert warning in caplog.text

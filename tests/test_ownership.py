@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import require_replaceable, scratch_name, write_text
-from magictime_core.ownership import BLANK_SEAL, is_sealed, require_apart, seal
+from magictime_core.util.files import require_replaceable, scratch_name, write_text
+from magictime_core.util.ownership import BLANK_SEAL, is_sealed, require_apart, seal
 from tests.harness.comfyui import ROOT
 
 
@@ -43,7 +43,7 @@ def test_an_input_is_no_output_under_another_name(tmp_path):
 
 def test_the_next_run_clears_what_a_killed_one_left_and_nothing_else(tmp_path):
     killed = (
-        "import os, sys; from pathlib import Path; from magictime_core.files import atomic\n"
+        "import os, sys; from pathlib import Path; from magictime_core.util.files import atomic\n"
         "with atomic(Path(sys.argv[1], 'clip.mp4')) as scratch: scratch.touch(); os._exit(1)"
     )
     subprocess.run([sys.executable, "-c", killed, tmp_path], cwd=ROOT)

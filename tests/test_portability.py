@@ -10,7 +10,7 @@ import torch
 from torch.torch_version import TorchVersion
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import atomic
+from magictime_core.util.files import atomic
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.container import open_weights
 from magictime_core.weights.models import card_of, locate

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.prompt_lists import Prompt, file_names, read_prompts
+from magictime_core.pipeline.prompt_lists import Prompt, file_names, read_prompts
 
 
 def read(folder, name, text):
@@ -19,8 +19,30 @@ def read(folder, name, text):
     [
         ("a.TXT", "\ufeff# mine\r\n ice, melting \r\n\r\na bud", [Prompt("ice, melting"), Prompt("a bud")]),
         ("a.csv", "videoid,name,sub_category\n-x_1,ice,cold", [Prompt("ice", "-x_1")]),
-        ("a.csv", "Name;Prompt;Negative Prompt;Seed\nfirst;ice;blur;0", [Prompt("ice", "first", "blur", 0)]),
-        ("a.json", '["ice", {"Prompt": "bud", "seed": 7, "name": null}]', [Prompt("ice"), Prompt("bud", seed=7)]),
+        (
+            "a.csv",
+            "Name;Prompt;Negative Prompt;Seed\nfirst;ice;blur;0",
+            [Prompt("ice", "first", {"negative": "blur", "seed": 0})],
+        ),
+        (
+            "a.json",
+            '["ice", {"Prompt": "bud", "seed": 7, "name": null}]',
+            [Prompt("ice"), Prompt("bud", None, {"seed": 7})],
+        ),
+        ("a.csv", "name,Positive Prompt\nrose,a bud", [Prompt("a bud", "rose")]),
+        (
+            "a.csv",
+            "prompt;Seconds;steps;Solver;width;height;official;then\nice;2,5;4.0;Euler;64;72;YES;it melts | it dries",
+            [
+                Prompt(
+                    "ice",
+                    None,
+                    {"seconds": 2.5, "steps": 4, "solver": "euler", "size": "64x72", "official": True}
+                    | {"then": ["it melts", "it dries"]},
+                )
+            ],
+        ),
+        ("a.json", '[{"prompt": "ice", "lora": ["a@0.5", "b"]}]', [Prompt("ice", None, {"lora": ["a@0.5", "b"]})]),
         ("a.json", '{"prompts": [{"videoid": 3, "name": "ice"}]}', [Prompt("ice", "3")]),
     ],
 )
@@ -37,7 +59,9 @@ def test_each_format(tmp_path, name, text, expected):
         ("a.csv", "name,prompt\nOne,ice\none,bud", "line 3: .* used twice"),
         ("a.csv", "name,prompt\n0002-ice,bud\n,ice", "line 3: .* used twice"),
         ("a.csv", "name,prompt\ncaf\u00e9,ice\ncafe\u0301,bud", "line 3: .* used twice"),
-        ("a.csv", "prompt,seed\nice,-1", "seed must be between"),
+        ("a.csv", "name,what happens\nrose,a bud", "Call the column that holds it `prompt`"),
+        ("a.csv", "prompt,solver\nice,fast", "line 2: solver cannot be 'fast'"),
+        ("a.csv", "prompt,width\nice,64", "both a width and a height"),
         ("a.json", '[{"prompt": ["ice"]}]', "entry 1: prompt must be a string"),
         *[("a.csv", f"videoid,name\n{name},ice", "file name") for name in ("../up", "C:x", "a\\b", "NUL", "x" * 300)],
     ],
@@ -45,6 +69,18 @@ def test_each_format(tmp_path, name, text, expected):
 def test_mistakes_are_named(tmp_path, name, text, message):
     with pytest.raises(MagicTimeError, match=message):
         read(tmp_path, name, text)
+
+
+def test_a_column_that_is_no_option_is_named(tmp_path, caplog):
+    read(tmp_path, "a.csv", "videoid,name,sub_category,stpes,notes\n1,ice,cold,4,")
+    assert "no option is called stpes, so" in caplog.text
+
+
+def test_files_are_found_beside_the_list(tmp_path):
+    (tmp_path / "bud.png").touch()
+    (tmp_path / "mine").mkdir()
+    (prompt,) = read(tmp_path, "a.csv", "prompt,start image,adapters\nice,bud.png,mine@0.5")
+    assert prompt.options == {"start_image": tmp_path / "bud.png", "adapters": [f"{tmp_path / 'mine'}@0.5"]}
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.card import Architecture
-from magictime_core.model.layers import weighted_layers
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.text import text_encoder
-from magictime_core.model.unet import UNet
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.text import text_encoder
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.weights import release
+from magictime_core.weights.adapter import weighted_layers
 from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.card import Architecture
 from magictime_core.weights.checkpoint import read_checkpoint
 from magictime_core.weights.hub import HubUnavailable
 from magictime_core.weights.motion_files import read_motion_module

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from magictime_core.diffusion.stages import blend, read_stages, stack_stages
 from magictime_core.errors import MagicTimeError
-from magictime_core.stages import blend, read_stages, stack_stages
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import read_text
-from magictime_core.tables import Row, read_table, write_table
+from magictime_core.util.files import read_text
+from magictime_core.util.tables import Row, read_table, write_table
 
 CLEAN = [{"videoid": "-a1", "name": "A bud opens, slowly; café"}, {"videoid": "007", "name": 'The "end"'}]
 BODY = '-a1,"A bud opens, slowly; café"\n007,"The ""end"""\n'

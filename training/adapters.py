@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from magictime_core.model.layers import Layer
-from magictime_core.model.rounding import add_rounded
+from magictime_core.ops.rounding import add_rounded
+from magictime_core.ops.weights import Layer
 from magictime_core.weights.adapter import LoRA
 
 

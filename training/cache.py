@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load
 from torch import Tensor
 
-from magictime_core import hashing
 from magictime_core.errors import MagicTimeError
+from magictime_core.util import hashing
 from magictime_core.weights.container import open_weights, write_weights
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.held: dict[str, Tensor] = {}
+        self.held: dict[str, dict[str, Tensor]] = {}
         self.room = MEMORY_BYTES
 
     def path(self, key: str) -> Path:
@@ -74,15 +74,21 @@ class Cache:
                 path.unlink()
 
     def __setitem__(self, key: str, tensor: Tensor) -> None:
-        write_weights(self.path(key), {"value": tensor}, {"kind": "cache"})
+        self.store(key, {"value": tensor})
 
     def __getitem__(self, key: str) -> Tensor:
+        return self.entry(key)["value"]
+
+    def store(self, key: str, tensors: dict[str, Tensor]) -> None:
+        write_weights(self.path(key), tensors, {"kind": "cache"})
+
+    def entry(self, key: str) -> dict[str, Tensor]:
         if key in self.held:
             return self.held[key]
         try:
-            tensor = load(self.path(key).read_bytes())["value"]
+            tensors = load(self.path(key).read_bytes())
         except (FileNotFoundError, SafetensorError) as error:
             raise MagicTimeError(f"{self.path(key)} was removed or changed during the run. Run again.") from error
-        if tensor.nbytes <= self.room:
-            self.held[key], self.room = tensor, self.room - tensor.nbytes
-        return tensor
+        if (size := sum(tensor.nbytes for tensor in tensors.values())) <= self.room:
+            self.held[key], self.room = tensors, self.room - size
+        return tensors

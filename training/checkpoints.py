@@ -10,7 +10,7 @@ from torch import nn
 from torch.amp import GradScaler
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import check_version
+from magictime_core.util.files import check_version
 from magictime_core.weights.container import write_weights
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError,
 
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import check_version, read_text
+from magictime_core.util.files import check_version, read_text
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from magictime_core.devices import spare_memory
-from magictime_core.model.cuda_graphs import Function, capture_graph, signature
+from magictime_core.ops.cuda_graphs import Function, capture_graph, signature
+from magictime_core.util.devices import spare_memory
 
 MAX_GRAPHS = 16
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from magictime_core.dataset.previews import sprite_sheet
-from magictime_core.pages import write_page
-from magictime_core.threads import ahead
+from magictime_core.util.pages import write_page
+from magictime_core.util.threads import ahead
 from magictime_core.video.analysis import REASONS, analyse_thumbnails
 from magictime_core.video.choice import PROBABILITY, Strategy, likelier_strategy
 from magictime_core.video.read import probe, read_frames

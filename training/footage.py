@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from magictime_core.backbones.base import Backbone
+from magictime_core.backbones.base import Images
+from magictime_core.backbones.local import LocalBackbone
 from magictime_core.video.analysis import Analysis
 
 
@@ -38,8 +39,11 @@ class Footage(Protocol):
     @property
     def clips(self) -> Sequence[Clip]: ...
 
-    def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
+    def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
         """Encode ahead of training. These are all the views that will be asked for, and the VAE is unloaded next."""
 
     def latents(self, views: Sequence[View]) -> Tensor:
         """[views, channels, frames, height, width] on any device, for views of one shape. Called from a thread."""
+
+    def images(self, views: Sequence[View]) -> Images:
+        """The backbone's `training_images` of those views, joined. Asked only for a model that needs pictures."""

@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from magictime_core.backbones.base import Backbone
-from magictime_core.model.text import stack_texts
-from magictime_core.threads import ahead
+from magictime_core.backbones.base import Images
+from magictime_core.backbones.local import Conditioning, LocalBackbone
+from magictime_core.backbones.sd15.text import stack_texts
+from magictime_core.util.threads import ahead
 
 from .cache import Cache, digest, share_out
 from .cuda_graphs import GraphedLoss
@@ -31,7 +32,7 @@ class Embeddings:
         return [caption for caption in captions if digest(self.encoder, caption) not in self.cache]
 
     @torch.no_grad()
-    def prepare(self, backbone: Backbone, captions: Sequence[str]) -> None:
+    def prepare(self, backbone: LocalBackbone, captions: Sequence[str]) -> None:
         def encode(share: Sequence[str]) -> None:
             missing = self.missing(share)
             for caption in counted("Encoding captions", missing, len(missing)):  # singly: no neighbour can matter
@@ -48,12 +49,13 @@ class Inputs(NamedTuple):
     noise: Tensor
     levels: Tensor
     text: Tensor | list[str]
+    images: Images
     weight: float
 
 
 @dataclass(frozen=True)
 class Objective:
-    backbone: Backbone
+    backbone: LocalBackbone
     footage: Footage
     embeddings: Embeddings | None  # None while the text encoder learns
     temporal: bool
@@ -63,14 +65,17 @@ class Objective:
         return map(self.loss, map(self.load, batches) if alone else ahead(self.load, batches))
 
     def load(self, batch: Batch) -> Inputs:
-        latents = self.footage.latents([sample.view for sample in batch.samples])
+        views = [sample.view for sample in batch.samples]
+        latents = self.footage.latents(views)
+        images = self.footage.images(views) if self.backbone.spec.start_image == "required" else {}
         noise = np.empty(latents.shape, np.float32)
         for row, sample in zip(noise, batch.samples):
             np.random.default_rng(sample.noise_seed).standard_normal(dtype=np.float32, out=row)
         levels = torch.tensor([sample.level for sample in batch.samples]).clamp(max=1 - 2**-24)
         captions = [sample.caption for sample in batch.samples]
         text = captions if self.embeddings is None else self.sent(self.embeddings[captions])
-        return Inputs(self.sent(latents), self.sent(torch.from_numpy(noise)), self.sent(levels), text, batch.weight)
+        tensors = self.sent(latents), self.sent(torch.from_numpy(noise)), self.sent(levels)
+        return Inputs(*tensors, text, {name: self.sent(each) for name, each in images.items()}, batch.weight)
 
     def sent(self, tensor: Tensor) -> Tensor:
         """A copy from pinned memory queues behind the GPU's work, where any other would wait for it."""
@@ -82,14 +87,18 @@ class Objective:
 
     def loss(self, inputs: Inputs) -> Tensor:
         text = inputs.text if isinstance(inputs.text, Tensor) else self.backbone.encode_text(inputs.text)
-        noisy, timesteps, target = self.backbone.noised(inputs.latents.float(), inputs.noise, inputs.levels)
+        noisy, timesteps, target = self.backbone.spec.schedule.add_noise(
+            inputs.latents.float(), inputs.noise, inputs.levels
+        )
         # A graph works out its gradients before the loss is scaled, and in float16 they would vanish.
-        replayable = self.backbone.replayable and self.backbone.dtype != torch.float16
-        replay = replayable and noisy.is_cuda and torch.is_grad_enabled()
-        return inputs.weight * (self.graphed if replay else self.error)(noisy, timesteps, text, target)
+        graphable = self.backbone.cuda_graphs and self.backbone.dtype != torch.float16
+        if graphable and noisy.is_cuda and torch.is_grad_enabled():
+            return inputs.weight * self.graphed(noisy, timesteps, text, target)
+        return inputs.weight * self.error(noisy, timesteps, text, target, **inputs.images)
 
-    def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor) -> Tensor:
-        return F.mse_loss(self.backbone.predict(noisy, timesteps, text, self.temporal).float(), target.float())
+    def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor, **images: Tensor) -> Tensor:
+        prediction = self.backbone.predict(noisy, timesteps, Conditioning(text, **images), self.temporal)
+        return F.mse_loss(prediction.float(), target.float())
 
     @cached_property
     def graphed(self) -> GraphedLoss:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from magictime_core.files import atomic, write_text
-from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
+from magictime_core.util.files import atomic, write_text
+from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 
 from .progress import say
 from .record import CARD, Record

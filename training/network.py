@@ -8,7 +8,7 @@ import torch
 from accelerate import PartialState
 from torch import nn
 
-from magictime_core.backbones.base import Backbone, Part
+from magictime_core.backbones.local import LocalBackbone, Part
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.kinds import AdapterKind
@@ -24,21 +24,21 @@ def part_of(kind: AdapterKind) -> Part:
     return "text_encoder" if kind == "text" else "denoiser"
 
 
-def release(backbone: Backbone, *parts: Part) -> None:
+def release(backbone: LocalBackbone, *parts: Part) -> None:
     for part in parts:
         backbone.unload(part)
     gc.collect()  # parametrised layers refer to themselves
     (torch.mps if backbone.device.type == "mps" else torch.cuda).empty_cache()
 
 
-def apply_to(backbone: Backbone, part: Part, adapters: Adapters) -> None:
+def apply_to(backbone: LocalBackbone, part: Part, adapters: Adapters) -> None:
     for kind, adapter in adapters.items():
         if part_of(kind) == part:
             backbone.apply(adapter)
 
 
 def starting_loras(
-    backbone: Backbone, kind: AdapterKind, start: Adapter | None, config: Config
+    backbone: LocalBackbone, kind: AdapterKind, start: Adapter | None, config: Config
 ) -> dict[str, TrainableLoRA]:
     """An earlier adapter's layers go on at their own rank and scale. The stage's other targets start at zero."""
     factors = {}
@@ -57,7 +57,7 @@ def starting_loras(
     return dict(sorted(factors.items()))
 
 
-def set_up(backbone: Backbone, kinds: Sequence[AdapterKind], adapters: Adapters, config: Config) -> Learning:
+def set_up(backbone: LocalBackbone, kinds: Sequence[AdapterKind], adapters: Adapters, config: Config) -> Learning:
     """Load what the stage needs, with trainable factors on the layers of `kinds` and everything else frozen."""
     frozen = {kind: adapter for kind, adapter in adapters.items() if kind not in kinds}
     learning: Learning = {}
@@ -76,7 +76,7 @@ def set_up(backbone: Backbone, kinds: Sequence[AdapterKind], adapters: Adapters,
                     attach(pair, layer)
         learning |= mine
     if config.gradient_checkpointing:
-        backbone.save_memory()
+        backbone.enable_gradient_checkpointing()
     if wants_fsdp(config):
         shard(backbone.denoiser, backbone.device)
     return learning
@@ -114,7 +114,7 @@ def named_parameters(learning: Learning) -> dict[str, nn.Parameter]:
 
 
 @torch.no_grad()
-def exported(backbone: Backbone, factors: Mapping[str, TrainableLoRA], frozen: Adapters) -> dict[str, LoRA]:
+def exported(backbone: LocalBackbone, factors: Mapping[str, TrainableLoRA], frozen: Adapters) -> dict[str, LoRA]:
     """Ordinary LoRAs. Eq. 8 needs the weights under it, which are loaded afresh: whole, unpacked and unadapted."""
     if not any(isinstance(pair, OutputLoRA) for pair in factors.values()):
         return {name: LoRA(pair.down, pair.up, pair.scale, pair.bias) for name, pair in factors.items()}

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import clear_abandoned
-from magictime_core.hashing import digest
-from magictime_core.ownership import LABEL, is_sealed, not_ours
+from magictime_core.util.files import clear_abandoned
+from magictime_core.util.hashing import digest
+from magictime_core.util.ownership import LABEL, is_sealed, not_ours
 from magictime_core.video.write import read_settings
 from magictime_core.weights.bases import base_of
 from magictime_core.weights.container import open_weights, write_weights

@@ -13,10 +13,10 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.tracking import get_available_trackers
 
 from magictime_core.backbones.catalogue import is_transformer
-from magictime_core.devices import choose_device, if_memory_runs_out
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import exclusive
-from magictime_core.hashing import digest
+from magictime_core.util.devices import choose_device, if_memory_runs_out
+from magictime_core.util.files import exclusive
+from magictime_core.util.hashing import digest
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
@@ -208,7 +208,7 @@ def run_stage(stage: StageRun, settings: dict[str, Any], record: Record) -> None
         trained = stage.run(checkpoint)
         record.stages[stage.name]["result"] = stage.result()
         if is_main:
-            backbone, base = stage.backbone.name, stage.model.base
+            backbone, base = stage.backbone.spec.family, stage.model.base
             adapters = [Adapter(kind, layers, backbone, stage.tags, base) for kind, layers in trained.items()]
             if base["adapters"] == "none":  # the folder must be whole without the one that it started from
                 adapters += [

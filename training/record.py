@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import atomic, check_version, read_json, write_json
-from magictime_core.hashing import digest
-from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
+from magictime_core.util.files import atomic, check_version, read_json, write_json
+from magictime_core.util.hashing import digest
+from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.weights.bases import public_name
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 

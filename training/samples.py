@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from magictime_core.prompts import with_tags
+from magictime_core.diffusion.prompts import with_tags
 from magictime_core.video.choice import STRIDE, Strategy, choose_frames, draw_strategy, even_frames
 
 from .config import Config, Stage

@@ -12,10 +12,13 @@ from accelerate import Accelerator
 from torch import Tensor
 from torch.amp import GradScaler
 
-from magictime_core.backbones.base import Backbone, Request
-from magictime_core.devices import if_memory_runs_out
+from magictime_core.backbones.local import LocalBackbone
+from magictime_core.diffusion.prompts import TAGS, escaped, with_tags
 from magictime_core.errors import MagicTimeError
-from magictime_core.prompts import TAGS, with_tags
+from magictime_core.pipeline.clips import generate_clip
+from magictime_core.pipeline.options import Request
+from magictime_core.pipeline.settings import check_request
+from magictime_core.util.devices import if_memory_runs_out
 from magictime_core.video.write import write_video
 from magictime_core.weights.adapter import LoRA
 from magictime_core.weights.kinds import AdapterKind
@@ -45,7 +48,7 @@ class StageRun:
 
     def __post_init__(self) -> None:
         self.name, self.stage = "+".join(self.kinds), self.config.stage(self.kinds[-1])
-        self.backbone: Backbone = self.model.backbone
+        self.backbone: LocalBackbone = self.model.backbone
         self.temporal = list(self.kinds) != ["spatial"]
         self.frozen = {kind: adapter for kind, adapter in self.adapters.items() if kind not in self.kinds}
         # Adapters that learned with tags will be used with them, so whatever joins them must see the tags too.
@@ -116,17 +119,18 @@ class StageRun:
                 if borrowed:
                     network.apply_to(self.backbone, "text_encoder", self.frozen)
                 for number, prompt in enumerate(prompts, 1):
-                    self.film(prompt, step, number)
+                    self.write_preview(prompt, step, number)
         except MagicTimeError as error:  # hours of training are worth more than a preview
             say(f"{self.name} {step}/{self.stage.steps}  no preview: {error}")
         if borrowed:
             self.backbone.unload("text_encoder")
         network.release(self.backbone, "vae")
 
-    def film(self, prompt: str, step: int, number: int) -> None:
-        defaults, prompt, seed = self.backbone.defaults, with_tags(prompt, self.tags), self.config.seed
-        shape = self.model.frames, *self.model.size
-        frames = self.backbone.generate(Request(prompt, defaults.negative, seed, defaults.steps, defaults.cfg, *shape))
+    def write_preview(self, prompt: str, step: int, number: int) -> None:
+        defaults, prompt, seed = self.model.spec.defaults, with_tags(prompt, self.tags), self.config.seed
+        request = Request(escaped(prompt), tags="off", seed=seed, frames=self.model.frames, size=self.model.size)
+        check_request(request, self.model.spec)
+        frames = generate_clip(self.backbone, request).frames
         if self.accelerator.is_main_process:
             path = self.config.out / PREVIEWS / f"{self.name}-{step:06}-{number}.gif"
             write_video(path, frames, defaults.fps, {"prompt": prompt, "seed": seed})

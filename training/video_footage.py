@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from magictime_core.backbones.base import Backbone
+from magictime_core.backbones.base import Images
+from magictime_core.backbones.catalogue import SD15_MIN_SIDE
+from magictime_core.backbones.local import LocalBackbone
 from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.dataset.store import clip_key
+from magictime_core.diffusion.prompts import checked
 from magictime_core.errors import MagicTimeError
-from magictime_core.prompts import checked
-from magictime_core.sampling import MIN_SIDE
-from magictime_core.threads import ahead, usable_cores
+from magictime_core.util.threads import ahead, usable_cores
 from magictime_core.video import clips
 from magictime_core.video.analysis import VERSION, Analysis, analyse_thumbnails, read_clean
 from magictime_core.video.clips import Size
@@ -40,7 +41,7 @@ def buckets(width: int, height: int, size_step: int) -> list[Size]:
         return round(math.sqrt(width * height * aspect) / step) * step
 
     shapes = [(side(aspect), side(1 / aspect)) for aspect in (1, *ASPECTS)]
-    return [(width, height), (height, width), *(shape for shape in shapes if min(shape) >= MIN_SIDE)]
+    return [(width, height), (height, width), *(shape for shape in shapes if min(shape) >= SD15_MIN_SIDE)]
 
 
 def nearest_bucket(sizes: Sequence[Size], width: int, height: int) -> Size:
@@ -128,20 +129,21 @@ class VideoFootage:
         self.scans.keep_only({self.scan_key(clip.stamp, bool(clip.analysis)) for clip in self.clips})
         self.cache.keep_only(set(map(self.family, self.clips)))
 
-    def prepare(self, backbone: Backbone, views: Sequence[View]) -> None:
+    def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
         by_clip = defaultdict(list)
         for view in dict.fromkeys(views):
             by_clip[view.clip].append(view)
         share_out(lambda groups: self.encode(backbone, groups), list(by_clip.values()))
 
     @torch.no_grad()
-    def encode(self, backbone: Backbone, groups: Sequence[list[View]]) -> None:
+    def encode(self, backbone: LocalBackbone, groups: Sequence[list[View]]) -> None:
         missing = [views for group in groups if (views := [view for view in group if self.key(view) not in self.cache])]
         for views, frames in zip(missing, counted("Encoding clips", ahead(self.read, missing, 2), len(missing))):
             for view in views:
                 pixels = torch.from_numpy(np.stack([frames[number] for number in view.frames])).to(backbone.device)
-                latents = backbone.encode_video(pixels.permute(0, 3, 1, 2) / 127.5 - 1)
-                self.cache[self.key(view)] = latents.to(backbone.dtype)
+                pixels = pixels.permute(0, 3, 1, 2) / 127.5 - 1
+                tensors = {"value": backbone.encode(pixels), **backbone.training_images(pixels)}
+                self.cache.store(self.key(view), {name: each.to(backbone.dtype) for name, each in tensors.items()})
 
     def read(self, views: Sequence[View]) -> dict[int, np.ndarray]:
         """The frames of one clip's views, in one pass over its file."""
@@ -153,3 +155,7 @@ class VideoFootage:
 
     def latents(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.cache[self.key(view)] for view in views])
+
+    def images(self, views: Sequence[View]) -> Images:
+        entries = [self.cache.entry(self.key(view)) for view in views]
+        return {name: torch.cat([entry[name] for entry in entries]) for name in entries[0].keys() - {"value"}}

@@ -1,161 +1,67 @@
-"""What differs between video models. Trainer, commands and evaluation see nothing else of them."""
+"""The seam: what a model must do to generate. Every way of directing a clip is built on this, once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import ClassVar, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from einops import rearrange
+from torch import Tensor
 
-from ..directing import RESTYLE_STRENGTH
-from ..errors import MagicTimeError
-from ..model.card import Defaults
-from ..presets import Preset
-from ..stages import Stage
-from ..weights.adapter import Adapter, merge
-from ..weights.adapter_files import read_adapter
-from ..weights.kinds import AdapterKind
+from ..diffusion.solvers import Denoiser
+from ..diffusion.stages import Stage
+from ..diffusion.steps import Step
+from .spec import ModelSpec
 
-Part = Literal["denoiser", "text_encoder", "vae"]
+Images = dict[str, Tensor]  # what a model is told of pictures, under the names that `Conditioning` has for it
 
 
-@dataclass(frozen=True)
-class Request:
-    """One clip to generate. `prompt` already carries its tags."""
-
-    prompt: str
-    negative: str
-    seed: int
-    steps: int
-    cfg: float
-    frames: int
-    width: int
-    height: int
-    official: bool = False  # cut prompts at the text encoder's length, as the authors' code does
-    start_image: np.ndarray | None = None  # bytes [height, width, 3]
-    end_image: np.ndarray | None = None
-    stages: tuple[Stage, ...] = ()  # if there are any, they are read in place of `prompt`
-    footage: np.ndarray | None = None  # bytes [frames, height, width, 3] to restyle
-    strength: float = RESTYLE_STRENGTH  # how far the clip may stray from the footage
-    preset: Preset = "standard"
+def as_bytes(pictures: Tensor) -> Tensor:
+    """-1..1 to 0..255."""
+    return torch.cat([part.float().add(1).mul_(127.5).clamp_(0, 255).round_().byte() for part in pictures.split(4)])
 
 
-@dataclass(frozen=True)
-class Take:
-    """A generated clip, as the next chapter needs it."""
-
-    frames: np.ndarray  # bytes [frames, height, width, 3]
-    last_latent: Tensor | None = None  # where a frame has a latent of its own; spares a round trip through the VAE
+class Prompts(NamedTuple):
+    stages: Sequence[Stage]  # with their tags; a plain prompt is one stage
+    negative: str | None  # None where there is no guidance
+    official: bool  # read them as the authors' code does: as plain text, and cut if they are long
 
 
 class Backbone(ABC):
-    """A frozen video model. Its three parts load on first use, so that each needs memory only while it works."""
+    """Pixels are [frames, 3, height, width] in -1..1. Latents are [channels, frames, height, width], in model scale."""
 
-    name: ClassVar[str]  # as in adapters' metadata
-    replayable = False  # whether `predict` can be recorded as a CUDA graph
-    takes_turns = False  # whether parts too large to share a GPU wait in main memory; for generating alone
-    size_step: int  # width and height are multiples of this
-    defaults: Defaults
+    tags = ""  # what its adapters learned to see in front of a prompt
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
-
-    @cached_property
-    def denoiser(self) -> nn.Module:
-        return self.load("denoiser").requires_grad_(False).eval()
-
-    @cached_property
-    def text_encoder(self) -> nn.Module:
-        return self.load("text_encoder").requires_grad_(False).eval()
-
-    @cached_property
-    def vae(self) -> nn.Module:
-        return self.load("vae").requires_grad_(False).eval()
-
-    def unload(self, part: Part) -> None:
-        """Free a part, and with it any adapter merged into it."""
-        vars(self).pop(part, None)
-
-    def own_adapters(self, kinds: Collection[AdapterKind]) -> dict[AdapterKind, Path]:
-        """The files of the adapters that come with this model, of the given kinds."""
-        return {}
-
-    def read_adapter(
-        self, path: Path, kind: AdapterKind, scale: float | None = None, has_temporal: bool | None = None
-    ) -> Adapter:
-        """An adapter that is about to be applied. The last two are the user's word on what files leave open."""
-        return read_adapter(path, kind, scale=scale)
-
-    def apply(self, adapter: Adapter, strength: float = 1.0) -> None:
-        if adapter.backbone != self.name:
-            raise MagicTimeError(f"{adapter.source} was trained on {adapter.backbone}, but this model is {self.name}.")
-        layers = self.layers("text_encoder" if adapter.kind == "text" else "denoiser")
-        for copy in zip(*map(self.copies, layers.values())):
-            merge(adapter, dict(zip(layers, copy)), strength)
-
-    def copies(self, layer: nn.Module) -> list[nn.Module]:
-        """The layers that share `layer`'s adapter, itself first. Only a model with several experts has others."""
-        return [layer]
-
-    def check(self, request: Request) -> None:
-        """Refuse what this model cannot do. Loads no weights."""
-        self.check_shape(request.frames, request.width, request.height)
-
-    def unread_tokens(self, prompt: str) -> int:
-        """How many tokens lie past the end of what the text encoder reads."""
-        return 0
-
-    def step_count(self, request: Request) -> int:
-        """How often generating calls `on_step`."""
-        return request.steps
-
-    def generate(self, request: Request, on_step: Callable[[], None] = lambda: None) -> np.ndarray:
-        """Bytes [frames, height, width, 3]."""
-        return self.take(request, on_step).frames
+    def __init__(self, spec: ModelSpec, device: torch.device) -> None:
+        self.spec, self.device = spec, device
 
     @abstractmethod
-    def load(self, part: Part) -> nn.Module:
-        """Read one part from disk onto the device."""
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Pixels to latents."""
 
     @abstractmethod
-    def check_shape(self, frames: int, width: int, height: int) -> None:
-        """Refuse a clip that this model cannot make, saying what it can. Loads no weights."""
+    def decode(self, latents: Tensor) -> Tensor:
+        """Latents to pixels."""
 
     @abstractmethod
-    def layers(self, part: Part) -> dict[str, nn.Module]:
-        """Every linear and convolution layer of a part, under the name that adapter files use."""
+    def condition(self, prompts: Prompts, images: Images, latent_frames: int) -> Any:
+        """Whatever `with_denoiser` needs to know of the text and the pictures."""
 
     @abstractmethod
-    def targets(self, kind: AdapterKind) -> dict[str, nn.Module]:
-        """The layers on which one stage of the recipe trains its adapter."""
+    def with_denoiser(
+        self, conditions: Any, x: Tensor, steps: Sequence[Step], solve: Callable[[Denoiser], Tensor]
+    ) -> Tensor:
+        """Call `solve` with a denoiser for these steps, all of one expert. A host loads its models around it."""
 
-    @abstractmethod
-    def encode_text(self, prompts: Sequence[str]) -> Tensor:
-        """[prompts, tokens, width]. Gradients flow, for the text stage."""
-
-    @abstractmethod
-    def encode_video(self, pixels: Tensor) -> Tensor:
-        """Frames [frames, 3, height, width] in -1..1 to latents [channels, frames, height, width], in model scale."""
-
-    @abstractmethod
-    def noised(self, latents: Tensor, noise: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The objective: (input, timesteps, target) for [clips, channels, frames, height, width].
-
-        `level` holds one uniform draw from [0, 1) per clip; the backbone shapes it into its own timesteps.
-        """
-
-    @abstractmethod
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
-        """The denoiser's estimate of the target. Without `temporal`, the temporal layers are left out (stage S)."""
-
-    @abstractmethod
-    def save_memory(self) -> None:
-        """Recompute activations in the backward pass."""
-
-    @abstractmethod
-    def take(self, request: Request, on_step: Callable[[], None], after: Take | None = None) -> Take:
-        """A clip that starts on the last frame of `after`, if there is one."""
+    def encode_images(self, start: Tensor, end: Tensor | None, frames: int) -> Images:
+        """A start and perhaps an end picture [3, height, width], as a model with an `image_input` learned them."""
+        if self.spec.image_input == "first_frame":
+            return {"first_frame": self.encode(start[None])[None]}
+        pixels, known, ratio = start.new_zeros(frames, *start.shape), torch.zeros(frames), self.spec.temporal_ratio
+        pixels[0], known[0] = start, 1
+        if end is not None:
+            pixels[-1], known[-1] = end, 1
+        latents = self.encode(pixels)
+        # Each latent frame gets a channel for each of its frames. The first stands for one frame alone.
+        mask = rearrange(torch.cat([known[:1].repeat(ratio - 1), known]), "(f c) -> c f 1 1", c=ratio)
+        return {"image_latents": torch.cat([mask.to(latents).expand(-1, *latents.shape[1:]), latents])[None]}

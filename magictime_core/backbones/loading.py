@@ -1,15 +1,13 @@
 """From a model's name to its backbone."""
 
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from ..devices import choose_device, has_bfloat16
-from ..errors import MagicTimeError
-from ..weights.models import locate
-from .base import Backbone
-from .catalogue import open_transformer
-from .sd15 import SD15
+from ..util.devices import choose_device, choose_precision
+from .catalogue import spec_of
+from .local import Components, LocalBackbone
 
 
 def load_backbone(
@@ -20,14 +18,11 @@ def load_backbone(
     dtype: torch.dtype | None = None,
     split: float = 0.5,
     motion_module: Path | None = None,
-) -> Backbone:
+    vae: str | Path | None = None,
+) -> LocalBackbone:
     """A frozen model with no adapter applied. `split` is the share of a transformer's layers that adapter T takes."""
-    device = choose_device(device)
-    usual = torch.float16 if device.type == "cuda" else torch.float32
-    transformer = open_transformer(model, device, dtype or (torch.bfloat16 if has_bfloat16(device) else usual), split)
-    if transformer is None:
-        files = locate(model, style, checkpoint, motion_module, kinds=())
-        return SD15(files, device, dtype or usual)
-    if style or checkpoint or motion_module:
-        raise MagicTimeError(f"A style, checkpoint or motion module needs an SD1.5 model, which {model} is not.")
-    return transformer
+    spec, device = spec_of(model), choose_device(device)
+    module, _, name = spec.backbone.rpartition(".")
+    backbone = getattr(import_module(f".{module}", __package__), name)  # diffusers takes seconds to import
+    components = Components(style, checkpoint, motion_module, vae)
+    return backbone(spec, device, choose_precision(spec.family, device, dtype), components, split)

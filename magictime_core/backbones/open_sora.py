@@ -7,78 +7,58 @@ import torch
 from diffusers.models.embeddings import get_1d_sincos_pos_embed_from_grid
 from torch import Tensor, nn
 
-from ..model.card import Defaults
 from ..weights.kinds import AdapterKind
-from .base import Request
+from .catalogue import OPEN_SORA_FOLDERS, open_sora_folder
 from .causal_vae import CausalVAE
+from .local import Conditioning
 from .repository import Repository
-from .transformer import VideoTransformer, run_pipeline, timesteps_at
+from .transformer import VideoTransformer
 
 T5 = Repository("DeepFloyd/t5-v1_1-xxl")  # the authors' repository has no text encoder of its own
 FIRST_TRAINED_LENGTH = 5  # latent frames; longer models squeeze their temporal positions into about this range
 
 
 class OpenSoraTransformer(diffusers.LatteTransformer3DModel):
-    """Latte with Open-Sora-Plan's temporal positions. It ignores text tokens that are all zero: the padding."""
+    """Latte with Open-Sora-Plan's temporal positions."""
 
     _keys_to_ignore_on_load_unexpected: ClassVar = ["caption_projection.y_embedding"]
 
-    def forward(self, hidden_states: Tensor, timestep: Tensor, encoder_hidden_states: Tensor, **options: Any) -> Any:
-        frames = hidden_states.shape[2]
+    def forward(self, hidden_states: Tensor, *inputs: Tensor, **options: Any) -> Any:
         squeeze = max(self.config.video_length // FIRST_TRAINED_LENGTH, 1)
-        positions = torch.arange(frames, device=hidden_states.device) / squeeze
+        positions = torch.arange(hidden_states.shape[2], device=hidden_states.device) / squeeze
         width = self.proj_out.in_features
         self.temp_pos_embed = get_1d_sincos_pos_embed_from_grid(width, positions, output_type="pt").float()[None]
-        padding = encoder_hidden_states.eq(0).all(dim=-1).repeat_interleave(frames, dim=0)
-        bias = padding[:, None].to(hidden_states.dtype) * -10000
-        return super().forward(hidden_states, timestep, encoder_hidden_states, bias, **options)
+        return super().forward(hidden_states, *inputs, **options)
 
 
 class OpenSoraPlan(VideoTransformer):
-    name = "open-sora-plan"
-    text_tokens = 300
-
-    def __init__(self, repository: Repository, device: torch.device, dtype: torch.dtype, version: str) -> None:
-        super().__init__(repository, device, dtype)
-        self.version = version
-        config = repository.config(f"{version}/config.json", "sample_size", "video_length")
-        self.latent_side = config["sample_size"][0]
-        self.max_frames = (config["video_length"] - 1) * self.frame_step + 1
-        side = self.latent_side * 8
-        self.defaults = Defaults(side, side, self.max_frames, steps=100, cfg=7.5, negative="", fps=24.0)
-        self.scheduler = diffusers.DDIMScheduler(clip_sample=False, timestep_spacing="trailing")
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.folder = open_sora_folder(self.repository) or OPEN_SORA_FOLDERS[0]
+        self.config_file = f"{self.folder}/config.json"
 
     def read_denoiser(self) -> nn.Module:
-        return self.repository.network(
-            OpenSoraTransformer, self.version, torch_dtype=self.dtype, sample_size=self.latent_side
-        )
+        side = self.spec.defaults.width // self.spec.spatial_ratio  # its file has a pair, which Latte does not take
+        return self.repository.network(OpenSoraTransformer, self.folder, torch_dtype=self.dtype, sample_size=side)
 
     def read_vae(self) -> nn.Module:
-        return self.repository.network(CausalVAE, "vae", torch_dtype=self.dtype)
+        return self.repository.network(CausalVAE, "vae", torch_dtype=self.precision.vae)
 
     def text_source(self, folder: str) -> tuple[Repository, str]:
         return (self.repository, folder) if self.repository.has_on_disk(folder) else (T5, "")
 
-    def cleaned(self, prompt: str) -> str:
-        return super().cleaned(prompt).lower()
+    def token_ids(self, text: str) -> list[int]:
+        return super().token_ids(text.lower())
 
     def target_pattern(self, kind: AdapterKind) -> str:
         return r"\.temporal_transformer_blocks\." if kind == "temporal" else r"\.transformer_blocks\."
 
-    def noised(self, latents: Tensor, noise: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        timesteps = timesteps_at(level)
-        return self.scheduler.add_noise(latents, noise, timesteps), timesteps, noise
-
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
-        output = self.denoiser(
-            noisy.to(self.dtype), timesteps, text.to(self.dtype), enable_temporal_attentions=temporal
-        )
+    def predict(self, noisy: Tensor, timesteps: Tensor, conditioning: Conditioning, temporal: bool = True) -> Tensor:
+        text, frames = conditioning.text.to(self.dtype), noisy.shape[2]
+        bias = text.eq(0).all(dim=-1).repeat_interleave(frames, dim=0).to(self.dtype) * -10000  # hides the padding
+        if conditioning.text_bias is not None:
+            bias = bias + conditioning.text_bias
+        moving = temporal and frames > 1
+        output = self.denoiser(noisy.to(self.dtype), timesteps, text, bias[:, None], enable_temporal_attentions=moving)
         noise, _variance = output.sample.chunk(2, dim=1)
         return noise
-
-    def sample(self, request: Request, **arguments: Any) -> Tensor:
-        pipeline = diffusers.LattePipeline(
-            tokenizer=None, text_encoder=None, vae=None, transformer=self.denoiser, scheduler=self.scheduler
-        )
-        length = (request.frames - 1) // self.frame_step + 1
-        return run_pipeline(pipeline, video_length=length, enable_temporal_attentions=length > 1, **arguments)

@@ -9,7 +9,8 @@ from typing import Any
 from safetensors import SafetensorError
 
 from ..errors import MagicTimeError
-from ..files import read_json
+from ..util.files import read_json
+from ..weights.fingerprint import fingerprint
 
 MAX_CONFIG_BYTES = 1 << 20
 
@@ -21,12 +22,21 @@ class Repository:
     def has_on_disk(self, entry: str) -> bool:
         return Path(self.name, entry).exists()
 
-    def config(self, file: str, *required: str) -> dict[str, Any]:
+    def path(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download
 
+        return Path(self.name, file) if Path(self.name).is_dir() else Path(hf_hub_download(self.name, file))
+
+    def fingerprint(self, file: str) -> str:
+        """A folder's contents, or the hub's commit, after which the cache names the folder that holds `file`."""
+        if Path(self.name).is_dir():
+            return fingerprint(Path(self.name))
         with self.reading(file):
-            path = Path(self.name, file) if Path(self.name).is_dir() else Path(hf_hub_download(self.name, file))
-            config = read_json(path, MAX_CONFIG_BYTES)
+            return self.path(file).parents[file.count("/")].name[:16]
+
+    def config(self, file: str, *required: str) -> dict[str, Any]:
+        with self.reading(file):
+            config = read_json(path := self.path(file), MAX_CONFIG_BYTES)
         if not isinstance(config, dict):
             raise MagicTimeError(f"{path} is not a model's configuration.")
         if missing := [key for key in required if key not in config]:

@@ -1,24 +1,23 @@
-"""Wan 2.1 and 2.2 from text: flow matching, with one transformer or two experts."""
+"""Wan 2.1 and 2.2: flow matching, from text or pictures, with one transformer or two experts."""
 
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
 
 import diffusers
 import torch
-from PIL import Image
 from torch import Tensor, nn
-from transformers import UMT5EncoderModel
+from transformers import CLIPImageProcessorPil, CLIPVisionModel, UMT5EncoderModel
 
-from ..errors import MagicTimeError
-from ..model.card import Defaults
-from ..schedule import TRAINING_STEPS
-from ..video.pictures import fit_frame
+from ..diffusion.schedules import TRAINING_STEPS
+from ..util.devices import spare_memory
 from ..weights.kinds import AdapterKind
-from .base import Request
-from .repository import Repository
-from .transformer import VideoTransformer, run_pipeline, split_blocks
+from .base import Images, as_bytes
+from .local import Conditioning, Part
+from .transformer import VideoTransformer
 
-NEGATIVE = "still picture, overexposed, blurred, subtitles, worst quality, low quality"
+VAE_BYTES_PER_PIXEL = 25_000  # the 5B's takes over 20 GiB at 1280x704. It works frame by frame, whatever the length.
 
 
 class Experts(nn.Module):
@@ -40,64 +39,45 @@ class Experts(nn.Module):
 
 
 class Wan(VideoTransformer):
-    name = "wan"
-    text_tokens = 512
     text_class = UMT5EncoderModel
     text_name = "umt5xxl"
-    defaults = Defaults(width=832, height=480, frames=81, steps=50, cfg=5.0, negative=NEGATIVE, fps=16.0)
-    renames: ClassVar = {
-        "attn1.": "self_attn.",
-        "attn2.": "cross_attn.",
-        ".to_out.0": ".o",
-        ".to_": ".",
-        "add_k_proj": "k_img",
-        "add_v_proj": "v_img",
-        "ffn.net.0.proj": "ffn.0",
-        "ffn.net.2": "ffn.2",
-        "condition_embedder.": "",
-        "time_embedder.linear_1": "time_embedding.0",
-        "time_embedder.linear_2": "time_embedding.2",
-        "text_embedder.linear_1": "text_embedding.0",
-        "text_embedder.linear_2": "text_embedding.2",
-        "image_embedder.ff.net.0.proj": "img_emb.proj.1",
-        "image_embedder.ff.net.2": "img_emb.proj.3",
-        "time_proj": "time_projection.1",
-        "proj_out": "head.head",
-    }
 
-    def __init__(self, repository: Repository, device: torch.device, dtype: torch.dtype, split: float) -> None:
-        super().__init__(repository, device, dtype)
-        self.config = repository.config("transformer/config.json", "num_layers", "out_channels")
-        self.blocks = split_blocks(self.config["num_layers"], split)
-        self.shift = repository.config("scheduler/scheduler_config.json", "flow_shift")["flow_shift"]
-        index = repository.config("model_index.json")
-        self.boundary: float | None = index.get("boundary_ratio")
-        # The 5B has a timestep for each token, which lets it hold the first frame still, and a VAE of ratio 16.
-        self.token_timesteps: bool = index.get("expand_timesteps", False)
-        if self.token_timesteps:
-            self.size_step = 32
-            self.defaults = replace(self.defaults, width=1280, height=704, frames=121, fps=24.0)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.blocks = self.split_blocks()
 
     def read_denoiser(self) -> nn.Module:
         def read(folder: str) -> nn.Module:
             return self.repository.network(diffusers.WanTransformer3DModel, folder, torch_dtype=self.dtype)
 
-        if self.boundary is None:
+        if (boundary := self.spec.expert_boundary) is None:
             return read("transformer")
-        return Experts(read("transformer"), read("transformer_2"), self.boundary * TRAINING_STEPS)
+        return Experts(read("transformer"), read("transformer_2"), boundary * TRAINING_STEPS)
 
     def read_vae(self) -> nn.Module:
-        return self.repository.network(diffusers.AutoencoderKLWan, "vae", torch_dtype=torch.float32)
+        return self.repository.network(diffusers.AutoencoderKLWan, "vae", torch_dtype=self.precision.vae)
+
+    @cached_property
+    def clip_vision(self) -> tuple[Any, Any] | None:
+        """Wan 2.1 also sees its pictures through CLIP."""
+        if not self.repository.config(self.config_file).get("image_dim"):
+            return None
+        encoder = self.repository.network(CLIPVisionModel, "image_encoder", dtype=torch.float32)
+        return self.repository.preprocessor(CLIPImageProcessorPil, "image_processor"), encoder.to(self.device)
+
+    def unload(self, part: Part) -> None:
+        super().unload(part)
+        if part == "vae":
+            vars(self).pop("clip_vision", None)
 
     def transformers(self) -> list[Any]:
-        return [self.denoiser] if self.boundary is None else [self.denoiser.high_noise, self.denoiser.low_noise]
+        denoiser = self.denoiser
+        return [denoiser.high_noise, denoiser.low_noise] if isinstance(denoiser, Experts) else [denoiser]
 
     def copies(self, layer: nn.Module) -> list[nn.Module]:
         """Both experts carry the same adapter, so one file loads on either of ComfyUI's two models."""
         denoiser = vars(self).get("denoiser")
-        if isinstance(denoiser, Experts) and layer in denoiser.twin:
-            return [layer, denoiser.twin[layer]]
-        return [layer]
+        return [layer, denoiser.twin[layer]] if isinstance(denoiser, Experts) and layer in denoiser.twin else [layer]
 
     def target_pattern(self, kind: AdapterKind) -> str:
         return self.blocks[kind] + r"((self|cross)_attn\.[qkvo]|ffn\.[02])$"
@@ -107,46 +87,51 @@ class Wan(VideoTransformer):
         statistics = torch.tensor([config.latents_mean, config.latents_std], device=self.device).view(2, -1, 1, 1, 1)
         return statistics[0], statistics[1]
 
-    def noised(self, latents: Tensor, noise: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        sigma = self.shift * level / (1 + (self.shift - 1) * level)  # spaced as the sampler spaces its steps
-        noisy = torch.lerp(latents, noise, sigma.view(-1, 1, 1, 1, 1).to(latents.dtype))
-        return noisy, sigma * TRAINING_STEPS, noise - latents
+    def encode(self, pixels: Tensor) -> Tensor:
+        self.tile_if_needed(pixels[0, 0].numel())
+        return super().encode(pixels)
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Tensor, temporal: bool = True) -> Tensor:
-        inputs = self.denoiser_inputs(noisy.to(self.dtype))
-        return self.denoiser(timestep=timesteps, encoder_hidden_states=text.to(self.dtype), **inputs)[0]
+    def decode(self, latents: Tensor) -> Tensor:
+        self.tile_if_needed(latents[0, 0].numel() * self.spec.spatial_ratio**2)
+        return super().decode(latents)
 
-    def denoiser_inputs(self, noisy: Tensor) -> dict[str, Tensor]:
-        return {"hidden_states": noisy}
+    def tile_if_needed(self, pixels: int) -> None:
+        self.vae.use_tiling = pixels * VAE_BYTES_PER_PIXEL > spare_memory(self.device)
 
-    def check_images(self, request: Request) -> None:
-        if not self.token_timesteps:
-            super().check_images(request)
-        elif request.end_image is not None:
-            raise self.no_end_image()
+    @torch.no_grad()
+    def encode_images(self, start: Tensor, end: Tensor | None, frames: int) -> Images:
+        images = super().encode_images(start, end, frames)
+        if self.clip_vision:
+            processor, encoder = self.clip_vision
+            pictures = as_bytes(torch.stack([start] if end is None else [start, end])).movedim(1, -1).cpu().numpy()
+            inputs = processor(images=list(pictures), return_tensors="pt").to(self.device)
+            images["image_features"] = encoder(**inputs, output_hidden_states=True).hidden_states[-2][None]
+        return images
 
-    def no_end_image(self) -> MagicTimeError:
-        return MagicTimeError(f"{self.repository.name} takes no end image. Use wan2.2-i2v-a14b or wan2.1-flf2v-14b.")
+    def predict(self, noisy: Tensor, timesteps: Tensor, conditioning: Conditioning, temporal: bool = True) -> Tensor:
+        inputs = {"encoder_hidden_states": conditioning.text}
+        if conditioning.first_frame is not None:  # each token has a timestep of its own, and that frame's are 0
+            noisy = torch.cat([conditioning.first_frame, noisy[:, :, 1:]], 2)
+            later = torch.arange(noisy.shape[2], device=self.device) > 0
+            timesteps = (timesteps[:, None] * later).repeat_interleave(tokens_per_frame(noisy), 1)
+        if conditioning.image_latents is not None:
+            noisy = torch.cat([noisy, conditioning.image_latents], 1)
+        if conditioning.image_features is not None:
+            inputs["encoder_hidden_states_image"] = conditioning.image_features.flatten(0, 1)
+        inputs = {name: tensor.to(self.dtype) for name, tensor in inputs.items()}
+        with self.biased(conditioning.text_bias, tokens_per_frame(noisy)):
+            return self.denoiser(hidden_states=noisy.to(self.dtype), timestep=timesteps, **inputs)[0]
 
-    def sample(self, request: Request, **arguments: Any) -> Tensor:
-        for key, image in (("image", request.start_image), ("last_image", request.end_image)):
-            if image is not None:  # the pipeline would squash it
-                arguments[key] = Image.fromarray(fit_frame(image, request.width, request.height))
-        pipeline = self.pipeline(self.transformers(), from_image=request.start_image is not None)
-        return run_pipeline(pipeline, num_frames=request.frames, **arguments)
+    @contextmanager
+    def biased(self, bias: Tensor | None, tokens: int) -> Iterator[None]:
+        """Diffusers' cross-attention takes a mask as its third argument, but its blocks pass none."""
+        with ExitStack() as hooks:
+            if bias is not None:
+                mask = bias.repeat_interleave(tokens, 0).to(self.dtype)[None, None]
+                for block in (block for transformer in self.transformers() for block in transformer.blocks):
+                    hooks.enter_context(block.attn2.register_forward_pre_hook(lambda _, given: (*given[:2], mask)))
+            yield
 
-    def pipeline(self, transformers: list[Any], from_image: bool, **parts: Any) -> Any:
-        kind = diffusers.WanImageToVideoPipeline if from_image else diffusers.WanPipeline
-        scheduler = diffusers.UniPCMultistepScheduler(
-            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=self.shift
-        )
-        return kind(
-            tokenizer=None,
-            text_encoder=None,
-            vae=self.vae,
-            scheduler=scheduler,
-            boundary_ratio=self.boundary,
-            expand_timesteps=self.token_timesteps,
-            **dict(zip(("transformer", "transformer_2"), transformers)),
-            **parts,
-        )
+
+def tokens_per_frame(latents: Tensor) -> int:
+    return latents.shape[-2] * latents.shape[-1] // 4  # patches are 2 by 2

@@ -110,7 +110,7 @@ def report(
     """Write report.html from the dataset as it stands, with your edits."""
     from ..dataset.pool import WorkerPool
     from ..dataset.report import write_report
-    from ..threads import usable_cores
+    from ..util.threads import usable_cores
 
     page = write_report(dataset, WorkerPool(workers or usable_cores(), track))
     if json:

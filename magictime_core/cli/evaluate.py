@@ -3,14 +3,15 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..errors import MagicTimeError
-from ..prompt_lists import read_prompts
-from .generate import destinations, option, parse_size
-from .output import print_json, print_table, results, track
+from ..pipeline.options import OPTIONS
+from ..pipeline.prompt_lists import read_prompts
+from .generate import destinations, option, typed, with_options
+from .output import bars, print_json, print_table, results, track
 
 MAX_LISTED = 50  # clips in a printed table; --json has them all
 RUNS = 3
@@ -19,6 +20,7 @@ METRICS, GENERATING = "The paper's metrics", "Generating the clips"
 log = logging.getLogger(__name__)
 
 
+@with_options([name for name in OPTIONS if name != "device"], GENERATING)
 def evaluate(
     videos: Annotated[list[Path] | None, typer.Argument(help="Clips, a folder, or several folders to compare.")] = None,
     reference: Annotated[Path | None, typer.Option(help="A folder of real clips. Adds FID and FVD.")] = None,
@@ -33,19 +35,9 @@ def evaluate(
     cache: Annotated[Path | None, option(METRICS, "Where features are kept. Default: in torch's cache.")] = None,
     device: Annotated[str | None, option(METRICS, "Such as cpu or cuda:1. Default: the fastest.")] = None,
     out: Annotated[Path | None, option(GENERATING, "Generate --prompts here, with each method to compare.")] = None,
-    model: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
-    style: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
-    checkpoint: Annotated[Path | None, option(GENERATING, "As for generate.")] = None,
-    adapters: Annotated[
-        list[Path] | None, option(GENERATING, "The adapters to test, or the model's own. Repeat it to compare recipes.")
-    ] = None,
     runs: Annotated[int, option(GENERATING, f"Clips for each prompt. Default: {RUNS}.", min=1, max=99)] = RUNS,
-    seed: Annotated[int, option(GENERATING, "The first clip's seed. Default: 0.", min=0)] = 0,
-    steps: Annotated[int | None, option(GENERATING, "As for generate.")] = None,
-    cfg: Annotated[float | None, option(GENERATING, "As for generate.")] = None,
-    frames: Annotated[int | None, option(GENERATING, "As for generate.", min=2)] = None,
-    size: Annotated[str | None, option(GENERATING, "As for generate.")] = None,
     resume: Annotated[bool, option(GENERATING, "Keep the clips of an interrupted run.", "--resume")] = False,
+    **options: Any,
 ) -> None:
     """Score how clearly clips transform, and measure the paper's FID, FVD and CLIPSIM."""
     from ..evaluation import comparison
@@ -56,7 +48,7 @@ def evaluate(
 
     if bool(videos) == bool(out) or (out and not prompts):
         raise MagicTimeError("Name the clips to score, or give --prompts and --out to generate them.")
-    if videos and any([model, style, checkpoint, adapters, steps, cfg, frames, size, resume, seed, runs != RUNS]):
+    if videos and (typed(options) or resume or runs != RUNS):
         raise MagicTimeError("A model and its settings are for generating: give --prompts and --out, and no clips.")
     if page:
         check_output(page, (".html", ".htm"), overwrite, [*(videos or []), reference, prompts])
@@ -74,17 +66,17 @@ def evaluate(
     real = find_sets([reference] if reference else [])
     if len(real) > 1:
         raise MagicTimeError(f"{reference} holds generated clips. --reference takes a folder of real ones.")
+    if out and reference and out.resolve().is_relative_to(reference.resolve()):
+        raise MagicTimeError(
+            f"{out} is within --reference, so its clips would pass for real ones. Choose another --out."
+        )
     if out:
         from ..evaluation.runs import generate_sets
-        from ..generation import ModelChoice
 
         texts = [replace(job, name=path.stem) for path, job in destinations(None, prompts, out, "mp4").items()]
-        choice = ModelChoice(model, style, checkpoint, device=device)
-        width, height = parse_size(size) if size else (None, None)
-        shape = {"steps": steps, "cfg": cfg, "frames": frames, "width": width, "height": height}
-        sets = generate_sets(
-            texts, out, choice, adapters or [], track, runs=runs, seed=seed, overwrite=overwrite, resume=resume, **shape
-        )
+        with bars() as progress:
+            chosen = typed(options | {"device": device})
+            sets = generate_sets(texts, out, chosen, progress, runs=runs, overwrite=overwrite, resume=resume)
     else:
         texts, sets = read_prompts(prompts) if prompts else [], find_sets(videos or [])
         warn_of_unused(texts, sets)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..ownership import require_apart
+from ..util.ownership import require_apart
 from .output import print_json, results, track
 
 FRAME_RATE = 8  # the model's, for chosen frames saved as a video

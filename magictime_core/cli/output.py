@@ -40,6 +40,24 @@ def progress() -> Progress:
     return Progress(label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=messages)
 
 
+@contextmanager
+def bars() -> Iterator[Callable[[str, int], Callable[..., None]]]:
+    """Gives a function that starts a bar from a label and a total, and returns what advances it."""
+    shown = progress()
+
+    def start(label: str, total: int) -> Callable[..., None]:
+        shown.start()  # not before, or it would be drawn over the bars of downloads
+        for finished in [task.id for task in shown.tasks if task.finished and task.description == label]:
+            shown.remove_task(finished)
+        task = shown.add_task(label, total=total)
+        return lambda *_: shown.advance(task)
+
+    try:
+        yield start
+    finally:
+        shown.stop()
+
+
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     with progress() as bar:
         yield from bar.track(items, total, description=label)

@@ -26,7 +26,7 @@ def make(
     """Build the questionnaire as a static page."""
     from ..evaluation.sets import find_sets
     from ..evaluation.study import make_study
-    from ..prompt_lists import read_prompts
+    from ..pipeline.prompt_lists import read_prompts
 
     texts = read_prompts(prompts) if prompts else []
     key = make_study(find_sets(methods), texts, out, form, sets, seed, track)

@@ -10,7 +10,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.weight_adapter import LoRAAdapter, WeightAdapterBase
 from torch import Tensor
 
-from ..model.rounding import add_rounded
+from ..ops.rounding import add_rounded
 from ..weights.adapter import Adapter, LoRA
 
 

@@ -9,9 +9,8 @@ from comfy.patcher_extension import CallbacksMP, WrapperExecutor, WrappersMP
 from comfy.samplers import KSAMPLER, CFGGuider, Sampler
 from torch import Tensor
 
-from ..sampling import warn_if_untrained
 from . import messages, motion, text
-from .models import defaults_of
+from .models import spec_of
 from .schedule import has_own_schedule, objective_of
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,13 @@ def attach(model: ModelPatcher) -> None:
 
 @messages.on_node()
 def checked_run(
-    executor: WrapperExecutor, noise: Tensor, latents: Tensor, sampler: Sampler, sigmas: Tensor, *rest: Any, **named: Any
+    executor: WrapperExecutor,
+    noise: Tensor,
+    latents: Tensor,
+    sampler: Sampler,
+    sigmas: Tensor,
+    *rest: Any,
+    **named: Any,
 ) -> Tensor:
     """Around any sampler, before the models are loaded."""
     guider, model = executor.class_obj, executor.class_obj.model_patcher
@@ -38,9 +43,9 @@ def checked_run(
     if latents.ndim == 5:
         scale = model.get_model_object("latent_format").spacial_downscale_ratio
         frames, (height, width) = 4 * latents.shape[2] - 3, latents.shape[3:]
-        warn_if_untrained(defaults_of(model), frames, scale * width, scale * height)
+        warn_if_untrained(model, frames, scale * width, scale * height)
     elif motion.attached(model):
-        warn_if_untrained(defaults_of(model), len(latents), 8 * latents.shape[3], 8 * latents.shape[2])
+        warn_if_untrained(model, len(latents), 8 * latents.shape[3], 8 * latents.shape[2])
         if isinstance(sampler, KSAMPLER):
             check_stock_sampler(model, latents, sigmas)
         elif not has_own_schedule(model):
@@ -51,9 +56,14 @@ def checked_run(
     return executor(noise, latents, sampler, sigmas, *rest, **named)
 
 
+def warn_if_untrained(model: ModelPatcher, frames: int, width: int, height: int) -> None:
+    for warning in spec_of(model).untrained(frames, width, height):
+        log.warning(warning)
+
+
 def check_stock_sampler(model: ModelPatcher, latents: Tensor, sigmas: Tensor) -> None:
     if len(latents) == 1:
-        frames = defaults_of(model).frames
+        frames = spec_of(model).defaults.frames
         log.warning(f"The latent's batch_size is the number of frames. Set it to {frames}: 1 gives a still picture.")
     pure_noise = model.get_model_object("model_sampling").sigma_max
     if objective_of(model) == "velocity" and not latents.any() and sigmas[0] < 0.99 * pure_noise:

@@ -6,8 +6,7 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
 
-from ..model.layers import Layer
-from ..model.weights import Affine, Weights
+from ..ops.weights import Affine, Layer, Weights
 
 PLAIN_LAYERS = {
     getattr(classes, name)

@@ -13,12 +13,12 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 
+from ..backbones.sd15.motion import MotionNetwork
 from ..errors import MagicTimeError
-from ..model.card import Architecture, ModelCard
-from ..model.motion import MotionNetwork
 from ..weights import models, release
 from ..weights.adapter import Adapter
 from ..weights.adapter_files import read_adapter
+from ..weights.card import Architecture, ModelCard
 from ..weights.container import open_weights
 from ..weights.fingerprint import fingerprint
 from ..weights.kinds import AdapterKind

@@ -1,6 +1,5 @@
 """Our models as ComfyUI's MODEL, CLIP and VAE, and telling what a MODEL is."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,11 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.supported_models import SD15
 
+from ..backbones import catalogue
+from ..backbones.spec import ModelSpec
 from ..errors import MagicTimeError
-from ..model.card import Architecture, Defaults, ModelCard
 from ..weights import release
+from ..weights.card import Architecture, ModelCard
 from ..weights.checkpoint import read_checkpoint
 from ..weights.models import ModelFiles, locate
 from ..weights.recognise import open_as
@@ -22,10 +23,6 @@ from .schedule import set_schedule
 
 CARD_KEY = "magictime_card"
 TRANSFORMERS = {"wan2.1": "wan", "cogvideox": "cogvideox"}  # the host's names for them, and our adapters'
-WAN_NEGATIVE = "still picture, overexposed, blurred, subtitles, worst quality, low quality"
-WAN = Defaults(width=832, height=480, frames=81, steps=50, cfg=5.0, negative=WAN_NEGATIVE, fps=16.0)
-WAN_5B = replace(WAN, width=1280, height=704, frames=121, fps=24.0)
-COGVIDEOX = Defaults(width=720, height=480, frames=49, steps=50, cfg=6.0, negative="", fps=8.0)
 
 Loaded = tuple[ModelPatcher, comfy.sd.CLIP, comfy.sd.VAE]
 
@@ -43,15 +40,27 @@ def card_of(model: ModelPatcher) -> ModelCard:
     return model.get_attachment(CARD_KEY) or ModelCard()
 
 
-def defaults_of(model: ModelPatcher) -> Defaults:
-    wan = WAN_5B if model.get_model_object("latent_format").latent_channels == 48 else WAN
-    return {"sd15": card_of(model).defaults, "wan": wan, "cogvideox": COGVIDEOX}[backbone_of(model)]
+def spec_of(model: ModelPatcher) -> ModelSpec:
+    """The catalogue's row. The host's two Wan 2.2 experts look like Wan 2.1 models, and get those rows."""
+    family, config = backbone_of(model), model.model.model_config.unet_config
+    if family == "sd15":
+        return catalogue.sd15(folders.MINI if model.get_attachment(CARD_KEY) else "sd15", card_of(model))
+    if family == "cogvideox":
+        return catalogue.row_for(family, config | {"pipeline": "CogVideoXPipeline", "patch_size_t": None})
+    latent_channels = model.get_model_object("latent_format").latent_channels
+    marks = {
+        "pipeline": "WanImageToVideoPipeline" if config["in_dim"] > latent_channels else "WanPipeline",
+        "num_attention_heads": config["num_heads"],
+        "pos_embed_seq_len": config.get("flf_pos_embed_token_number"),
+        "expand_timesteps": latent_channels == 48,
+    }
+    return catalogue.row_for(family, marks)
 
 
 def default_negative(clip: comfy.sd.CLIP) -> str:
     """The negative prompt of the model that a text encoder belongs to."""
-    transformers = {"umt5xxl": WAN, "t5xxl": COGVIDEOX}
-    return transformers.get(next(iter(clip.tokenize(""))), card_of(clip.patcher).defaults).negative
+    transformers = {"umt5xxl": catalogue.WAN_NEGATIVE, "t5xxl": ""}
+    return transformers.get(next(iter(clip.tokenize(""))), card_of(clip.patcher).defaults.negative)
 
 
 def load(name: str) -> Loaded:

@@ -15,11 +15,12 @@ from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor, nn
 
-from .. import sampling
+from ..backbones.sd15.forward import Control, Forward
+from ..backbones.sd15.motion import check_frames
+from ..backbones.sd15.predictor import Predictor
+from ..diffusion.solvers import finite
 from ..errors import MagicTimeError
-from ..model.forward import Control, Forward
-from ..model.predictor import Predictor
-from ..model.tuning import best_ops
+from ..ops.dispatch import best_ops
 from .layers import HostWeights, alteration
 from .stages import Conds, per_frame
 
@@ -115,7 +116,7 @@ def sample_clip(
     models = [guider.model_patcher, *guider.model_patcher.get_additional_models_with_key("multigpu")]
     runs = extra["model_options"]["transformer_options"][KEY] = tuple(Run(model, noise.shape) for model in models)
     try:
-        return sampling.finite(executor(guider, sigmas, extra, callback, noise, *rest), "Sampling")
+        return finite(executor(guider, sigmas, extra, callback, noise, *rest), "Sampling")
     finally:
         for run in runs:
             vars(run).clear()  # an error's traceback may hold on to the run
@@ -137,7 +138,7 @@ def predict(
         raise MagicTimeError("A model with a motion module can only be run by a sampler node.")
     run: Run = next(run for run in options[KEY] if run.unet is executor.class_obj)  # there is one for each GPU
     frames = len(x) // len(options["cond_or_uncond"])
-    sampling.check_frames(frames, run.motion.max_frames)
+    check_frames(frames, run.motion.max_frames)
     obstacle = run.obstacle or foreign_patch(executor, options)
     if not obstacle:
         return run.tuned(x, timesteps, text, frames, control)

@@ -9,12 +9,12 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
-from .. import sampling
+from ..backbones.sd15 import pictures
+from ..backbones.sd15.forward import Forward
+from ..diffusion.solvers import finite
 from ..errors import MagicTimeError
-from ..model import pictures
-from ..model.card import ModelCard
-from ..model.forward import Forward
-from ..model.tuning import best_ops
+from ..ops.dispatch import best_ops
+from ..weights.card import ModelCard
 from .layers import HostWeights, alteration
 from .models import card_of
 
@@ -43,7 +43,7 @@ def decode(vae: VAE, latents: Tensor) -> Tensor:
             comfy.model_management.raise_non_oom(error)
             obstacle = "memory ran out"  # the host can decode in tiles
     log.info("MagicTime: using ComfyUI's VAE decode, not the tuned one, because %s.", obstacle)
-    return sampling.finite(vae.decode(latents), "The VAE")
+    return finite(vae.decode(latents), "The VAE")
 
 
 def tuned_decode(vae: VAE, latents: Tensor) -> Tensor:
@@ -60,5 +60,5 @@ def tuned_decode(vae: VAE, latents: Tensor) -> Tensor:
     if vae.vae_dtype != torch.float32 and not frames.isfinite().all():
         log.info("MagicTime: the VAE overflowed in half precision; decoding again in float32.")
         frames = decoded_in(torch.float32)
-    frames = sampling.finite(frames, "The VAE").to(vae.output_device).to(vae.vae_output_dtype())
+    frames = finite(frames, "The VAE").to(vae.output_device).to(vae.vae_output_dtype())
     return vae.process_output(frames)

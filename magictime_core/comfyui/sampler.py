@@ -1,86 +1,55 @@
-"""Our sampling loop as a ComfyUI sampler. The host still applies conditioning, guidance and other nodes' patches."""
+"""The work of MagicTime Sampler: a request through the pipeline, with the host's progress bar and previews."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 
-import comfy.sample
-import comfy.samplers
 import comfy.utils
 import latent_preview
-import torch
-from comfy.model_patcher import ModelPatcher
+import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .. import sampling
-from ..directing import Given, direct
+from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError
-from ..presets import Plan, Preset, plan_steps
-from . import motion
-from .models import backbone_of
-from .schedule import objective_of
-
-Conditioning = list[Any]
-
-NOTHING = Given()
+from ..pipeline.clips import Generated, sample
+from ..pipeline.options import Request
+from ..pipeline.settings import check_pictures, check_settings, settings_for, steps_for
+from . import pictures
+from .backbone import HostBackbone
 
 
-def sample(
-    model: ModelPatcher,
-    positive: Conditioning,
-    negative: Conditioning,
-    noise: Tensor,
-    seed: int,
-    steps: int,
-    cfg: float,
-    preset: Preset = "standard",
-    given: Given = NOTHING,
-    strength: float = 1.0,
-) -> Tensor:
-    """A clip's latents [frames, 4, height, width]. They and `given` are in the VAE's scale, as between nodes."""
-    plan = plan_steps(steps, objective_of(model), preset, strength)
-    scaled = model.model.process_latent_in
-    sampler = Sampler(plan, cfg, Given(*(None if part is None else scaled(part) for part in vars(given).values())))
-    progress, empty = latent_preview.prepare_callback(model, plan.steps), torch.zeros_like(noise)
-    return comfy.sample.sample_custom(
-        model, noise, cfg, sampler, plan.sigmas, positive, negative, empty, callback=progress, seed=seed
-    )
+def generate(backbone: HostBackbone, request: Request, previous_chapter: Tensor | None) -> tuple[Tensor, Tensor]:
+    """An IMAGE, and the samples of a LATENT."""
+    check_settings(request, backbone.spec)
+    pictures.check_vae(backbone.vae, backbone.model)
+    previous = None if previous_chapter is None else chapter_before(backbone, request, previous_chapter)
+    with progress(backbone, sum(map(len, steps_for(request, backbone.spec)))) as observe:
+        latents = sample(backbone, request, previous, observe)
+    samples = backbone.to_samples(latents[:, 1:] if previous else latents)  # the chapter before has that frame
+    return pictures.decode(backbone.vae, samples), samples
 
 
-def check_model(model: ModelPatcher, frames: int, width: int, height: int) -> None:
-    if (backbone := backbone_of(model)) != "sd15":
-        raise MagicTimeError(f"MagicTime Sampler runs SD1.5 models. For {backbone}, use ComfyUI's own KSampler.")
-    if (network := motion.attached(model)) is None:
+def chapter_before(backbone: HostBackbone, request: Request, samples: Tensor) -> Generated:
+    own = settings_for(request, backbone.spec)
+    if request.start_image is not None:
+        raise MagicTimeError("A clip has one start. Connect either start_image or previous_chapter.")
+    if samples.shape[1:] != (4, own.height // 8, own.width // 8):
         raise MagicTimeError(
-            "This model has no motion module, so its frames would be unrelated pictures. Pass it through MagicAdapter "
-            "Loader, and choose a motion_module there."
+            f"previous_chapter is not a clip of {own.width}x{own.height}. Give every chapter the same size."
         )
-    sampling.check_shape(frames, width, height, network.model.max_frames)
+    check_pictures(backbone.spec, own.frames, True, request.end_image is not None, chapter=True)
+    return Generated(backbone.from_samples(samples), np.empty(0))
 
 
-@dataclass(frozen=True)
-class Sampler(comfy.samplers.Sampler):
-    plan: Plan
-    cfg: float
-    given: Given
+@contextmanager
+def progress(backbone: HostBackbone, total: int) -> Iterator[Observer]:
+    callback, steps = latent_preview.prepare_callback(backbone.model, total), count()
 
-    def sample(
-        self,
-        guider: comfy.samplers.CFGGuider,
-        sigmas: Tensor,
-        extra: dict[str, Any],
-        callback: Callable[[int, Tensor, Tensor, int], None],
-        noise: Tensor,
-        *_: Any,
-    ) -> Tensor:
-        def denoise(x: Tensor, sigma: float, cfg: float) -> Tensor:
-            guider.set_cfg(cfg)  # at 1, the host skips the negative prompt
-            return guider(x, x.new_full([len(x)], sigma), **extra)
+    def observe(x: Tensor, denoised: Tensor) -> None:
+        console.update()
+        last = backbone.to_host(denoised[:, -1:])  # it shows whether the change is happening
+        callback(next(steps), last, backbone.to_host(x), total)
 
-        def observe(step: int, x: Tensor, clean: Tensor) -> None:
-            console.update()
-            callback(step, clean[-1:], x, self.plan.steps)  # the last frame shows whether the change is happening
-
-        with tqdm(total=self.plan.steps, disable=not comfy.utils.PROGRESS_BAR_ENABLED) as console:
-            return direct(denoise, noise, self.plan, self.cfg, self.given, observe)
+    with tqdm(total=total, disable=not comfy.utils.PROGRESS_BAR_ENABLED) as console:
+        yield observe

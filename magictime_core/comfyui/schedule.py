@@ -2,12 +2,13 @@
 
 import logging
 
+import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.model_sampling import EPS, V_PREDICTION, ModelSamplingDiscrete, rescale_zero_terminal_snr_sigmas
 from torch import Tensor
 
-from ..model.card import Objective
-from ..schedule import all_sigmas
+from ..backbones.catalogue import sd15_schedule
+from ..weights.card import Objective
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,11 @@ def has_own_schedule(model: ModelPatcher) -> bool:
 
 def set_schedule(model: ModelPatcher, objective: Objective) -> None:
     """The schedule that motion modules are trained on."""
-    replace_schedule(model, {"noise": Epsilon, "velocity": VPrediction}[objective](), all_sigmas(objective))
+    replace_schedule(
+        model,
+        {"noise": Epsilon, "velocity": VPrediction}[objective](),
+        torch.tensor(sd15_schedule(objective).all_sigmas),
+    )
 
 
 def set_cogvideox_schedule(model: ModelPatcher) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..stages import blend, stack_stages
+from ..diffusion.stages import blend, stack_stages
 
 POINTS_KEY = "magictime_stage_points"
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 
-from .. import prompts, sampling
+from ..backbones.sd15 import text
+from ..diffusion import prompts
+from ..diffusion.solvers import finite
+from ..diffusion.stages import ARROW, read_stages
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
-from ..model import text
-from ..stages import ARROW, read_stages
 from .folders import AUTO
 from .models import CARD_KEY, default_negative
 from .stages import staged
@@ -79,7 +80,7 @@ def encode(clip: CLIP, prompt: str, official: bool, extras: dict[str, Any]) -> l
     tokens = cut_literally(clip, prompt) if official else clip.tokenize(prompt)
     conditioning = clip.encode_from_tokens_scheduled(tokens, add_dict=extras)
     for embedding, _ in conditioning:
-        sampling.finite(embedding, "The text encoder")
+        finite(embedding, "The text encoder")
     return conditioning
 
 
@@ -89,5 +90,5 @@ def cut_literally(clip: CLIP, prompt: str) -> dict[str, list[list[tuple[int, flo
     if any(sum(map(len, rows)) > len(padded[name][0]) for name, rows in whole.items()):
         log.warning("With official on, the end of this prompt is dropped. Shorten it, or turn official off.")
     if list(padded) == ["l"]:
-        return {"l": [[(token, 1.0) for token in text.tokenize(prompt, official=True)[0].tolist()]]}
+        return {"l": [[(token, 1.0) for token in text.tokenize([(prompt, 1.0)], cut=True)[0][0].tolist()]]}
     return {name: [rows[0][: len(padded[name][0]) - 1] + rows[0][-1:]] for name, rows in whole.items()}

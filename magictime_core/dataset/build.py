@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import clear_abandoned, exclusive
-from ..ownership import require_apart
-from ..tables import Row
+from ..util.files import clear_abandoned, exclusive
+from ..util.ownership import require_apart
+from ..util.tables import Row
 from .captioners import Captioner, model_name
 from .captioning import Answers, Captioning, Question
 from .curate import Filters

@@ -172,7 +172,7 @@ class LocalCaptioner:
         self._lock = threading.Lock()
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
-        from ..devices import if_memory_runs_out
+        from ..util.devices import if_memory_runs_out
 
         content = [{"type": "image", "image": Image.fromarray(image)} for image in images]
         chat = [{"role": "user", "content": [*content, {"type": "text", "text": prompt}]}]
@@ -194,7 +194,7 @@ class LocalCaptioner:
         import torch
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        from ..devices import choose_device
+        from ..util.devices import choose_device
 
         log.info("Loading %s to write captions.", self.model)
         device = choose_device(self.device)

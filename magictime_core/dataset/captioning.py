@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..hashing import digest
+from ..util.hashing import digest
 from ..video.analysis import read_clean
 from ..video.clips import Clip
 from ..video.read import probe, size_within

@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path, PureWindowsPath
 
 from ..errors import MagicTimeError
-from ..files import atomic, exclusive
-from ..tables import read_table
+from ..util.files import atomic, exclusive
+from ..util.tables import read_table
 from ..weights.hub import download
 from .manifest import CHRONOMAGIC_TABLE, EXPORT_FOLDER, TABLE
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import read_json
-from ..tables import Row
+from ..util.files import read_json
+from ..util.tables import Row
 from .manifest import CLIP_COLUMNS, Kind, kind_by_flag, kind_by_folder, read_keep, read_kind
 from .sidecars import DOWNLOAD_ID, beside, caption_in, first_file, one_line, own_caption
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..files import atomic
-from ..hashing import sha256
+from ..util.files import atomic
+from ..util.hashing import sha256
 from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames
 from ..video.write import MAX_FPS, MIN_FPS, read_settings, write_video

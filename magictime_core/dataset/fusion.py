@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..files import check_version, read_text
+from ..util.files import check_version, read_text
 from .captioners import BadAnswer, Captioner, model_name
 
 PROMPTS_FILE = Path(__file__).with_name("prompts.yaml")

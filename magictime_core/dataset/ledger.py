@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import MagicTimeError
-from ..files import read_text, write_text
-from ..tables import Row, read_table, write_table
+from ..util.files import read_text, write_text
+from ..util.tables import Row, read_table, write_table
 from .export import export_path, set_aside
 from .following import Move, Origin
 from .location import FORMAT_VERSION, WORK_FOLDER

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..files import check_version, read_json, write_json
-from ..hashing import digest
-from ..ownership import not_ours
+from ..util.files import check_version, read_json, write_json
+from ..util.hashing import digest
+from ..util.ownership import not_ours
 
 FORMAT_VERSION = 2
 INFO = "dataset.json"

@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from ..errors import MagicTimeError
-from ..files import check_version, folded
-from ..tables import SPREADSHEET_SUFFIXES, Row
+from ..util.files import check_version, folded
+from ..util.tables import SPREADSHEET_SUFFIXES, Row
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip
 from ..video.read import probe
 from ..video.recordings import find_clips

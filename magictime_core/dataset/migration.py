@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from ..hashing import digest
+from ..util.hashing import digest
 from ..video.clips import Clip
 from .duplicates import same_scene
 from .following import Origin

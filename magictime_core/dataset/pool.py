@@ -11,7 +11,7 @@ from datetime import timedelta
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from ..threads import usable_cores
+from ..util.threads import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

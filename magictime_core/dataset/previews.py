@@ -7,7 +7,7 @@ from numpy.random import default_rng
 from PIL.WebPImagePlugin import WebPImageFile  # asked for it by name alone, Pillow would import all its formats
 from pydantic import BaseModel
 
-from ..hashing import digest
+from ..util.hashing import digest
 from ..video import analysis as analysing
 from ..video.analysis import REASONS, Analysis, read_clean
 from ..video.choice import choose_frames

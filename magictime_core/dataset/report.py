@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MagicTimeError
-from ..files import read_text
-from ..hashing import digest
-from ..ownership import LABEL, require_ours
-from ..pages import write_page
-from ..tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_table
+from ..util.files import read_text
+from ..util.hashing import digest
+from ..util.ownership import LABEL, require_ours
+from ..util.pages import write_page
+from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_table
 from ..video.clips import Clip
 from .captioners import model_name
 from .export import set_aside

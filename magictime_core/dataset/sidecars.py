@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from ..errors import MagicTimeError
-from ..files import folded, read_text
-from ..tables import Row, read_table
+from ..util.files import folded, read_text
+from ..util.tables import Row, read_table
 from .spreadsheets import NameIndex
 
 FOLDER_TABLES = "captions.csv", "metadata.csv"

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..tables import Row
+from ..util.tables import Row
 from ..video.clips import Clip
 from .spreadsheets import is_mangled
 from .store import SAMPLE_BYTES, Store

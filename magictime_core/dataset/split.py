@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
-from ..hashing import digest
+from ..util.hashing import digest
 from ..video import analysis as analysing
 from ..video.analysis import Analysis, Samples, analyse, analyse_clip, analyse_thumbnails, scene_cuts
 from ..video.clips import Box, Clip, ClipInfo

@@ -10,8 +10,8 @@ from zipfile import BadZipFile
 from pydantic import BaseModel, ValidationError
 
 from ..errors import MagicTimeError
-from ..files import atomic
-from ..hashing import digest
+from ..util.files import atomic
+from ..util.hashing import digest
 from ..video.clips import Clip
 from .location import WORK_FOLDER
 

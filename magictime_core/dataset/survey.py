@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..hashing import digest
-from ..tables import SPREADSHEET_SUFFIXES
+from ..util.hashing import digest
+from ..util.tables import SPREADSHEET_SUFFIXES
 from ..video.clips import Clip, LeftOut
 from ..video.extract import Cascade
 from ..video.read import probe

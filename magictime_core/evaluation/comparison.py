@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..pages import write_page
-from ..prompt_lists import Prompt
+from ..pipeline.prompt_lists import Prompt
+from ..util.pages import write_page
 from ..video.pictures import encode_picture
 from .intervals import Estimate
 from .scores import Report, Scored

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..devices import if_memory_runs_out
 from ..errors import MagicTimeError
-from ..files import atomic
-from ..hashing import sha256
+from ..util.devices import if_memory_runs_out
+from ..util.files import atomic
+from ..util.hashing import sha256
 from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.read import probe, read_frames

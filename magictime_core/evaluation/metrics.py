@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ..devices import choose_device
 from ..errors import MagicTimeError
-from ..prompt_lists import Prompt
+from ..pipeline.prompt_lists import Prompt
+from ..util.devices import choose_device
 from .change import FRAMES
 from .features import Features, cached_features
 from .frechet import RESAMPLES, frechet

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import MagicTimeError
-from ..files import atomic
-from ..hashing import sha256
+from ..util.files import atomic
+from ..util.hashing import sha256
 from ..weights.bases import public_name
 from ..weights.container import open_weights
 from .i3d import i3d

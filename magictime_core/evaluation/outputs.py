@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import require_replaceable
-from ..ownership import LABEL, require_apart
+from ..util.files import require_replaceable
+from ..util.ownership import LABEL, require_apart
 
 # What our pages and plots held before they had seals.
 UNSEALED_MARKS = b"<title>Clips compared</title>", b", with 95% intervals. Participants: "

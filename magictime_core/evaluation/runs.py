@@ -1,89 +1,98 @@
 """Generating a prompt list with each method to compare, in ChronoMagic-Bench's layout: METHOD/RUN/VIDEOID.mp4."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..backbones.base import Request
 from ..errors import MagicTimeError
-from ..files import exclusive
-from ..generation import Generator, ModelChoice, load_generator
-from ..hashing import sha256
-from ..prompt_lists import Prompt
-from ..sampling import MAX_SEED
+from ..pipeline.batch import Job, Progress, generate_all
+from ..pipeline.options import divided, overridden, with_seed
+from ..pipeline.pipeline import Pipeline
+from ..pipeline.prompt_lists import Prompt
+from ..util.files import exclusive
+from ..util.ownership import not_ours
 from ..video.clips import Clip
-from ..video.write import check_output, read_settings, write_video
-from ..weights.adapter_files import find_adapters
+from ..video.write import is_ours
 from ..weights.kinds import ADAPTER_KINDS
-from .scores import Track
+from ..weights.sources import adapters_in, parse_source
 from .sets import WITH, WITHOUT, ClipSet, distinct_names
 
 
 def generate_sets(
     prompts: Sequence[Prompt],
     out: Path,
-    choice: ModelChoice,
-    recipes: Sequence[Path],
-    track: Track,
+    options: Mapping[str, Any],
+    progress: Progress,
     *,
     runs: int,
-    seed: int,
     overwrite: bool,
     resume: bool,
-    **settings: Any,
 ) -> list[ClipSet]:
-    """A set for each folder of adapters in `recipes`, on the same seeds. Prompts need names.
+    """A set for each of the `adapters` among the options, on the same seeds. Prompts need names.
 
     One alone, or the model's own, is compared with no adapters on the very same requests, tags included.
     """
-    jobs = {
-        # Each clip has its own seed, or the clips of a run would share their noise and not be independent samples.
-        f"{run + 1}/{prompt.name}": (prompt, seed + index if prompt.seed is None else prompt.seed, run * len(prompts))
-        for run in range(runs)
-        for index, prompt in enumerate(prompts)
-    }
-    methods = _methods(choice, recipes)
-    sets = [ClipSet(method, {name: Clip(out / method / f"{name}.mp4") for name in jobs}) for method in methods]
+    methods = _methods(options)
+    jobs: dict[str, dict[str, Job]] = {method: {} for method in methods}
+    for run in range(runs):
+        for index, prompt in enumerate(prompts):
+            if "adapters" in prompt.options:
+                raise MagicTimeError(f"{prompt.where} names adapters, which are what is compared. Use --adapters.")
+            for method, changes in methods.items():
+                choice, request = divided(overridden(options, {**prompt.options, **changes, "prompt": prompt.text}))
+                if request.frames == 1:
+                    raise MagicTimeError("A clip of one frame shows no change. Ask for more --frames.")
+                # Each clip has its own seed, or the clips of a run would share their noise and not be independent.
+                offset = run * len(prompts) + (0 if "seed" in prompt.options else index)
+                name = f"{run + 1}/{prompt.name}"
+                path = out / method / f"{name}.mp4"
+                jobs[method][name] = Job(path, choice, with_seed(request, offset * request.best_of), prompt.where)
+    if WITHOUT in jobs:
+        jobs[WITHOUT] = _with_the_adapters_tags(jobs[WITHOUT], jobs[WITH])
+    everything = [job for some in jobs.values() for job in some.values()]
     with exclusive(out):
-        for clips in sets:
-            for clip in clips.clips.values():
-                check_output(clip.path, overwrite or resume)
-        requests: dict[str, Request] = {}
-        for clips in reversed(sets):  # the base comes last, as it takes the requests of the adapters
-            generator = load_generator(methods[clips.name])
-            if len(recipes) > 1 or not requests:
-                requests = {
-                    name: generator.request(
-                        prompt.text, (first + offset) % (MAX_SEED + 1), negative=prompt.negative, **settings
-                    )
-                    for name, (prompt, first, offset) in jobs.items()
-                }
-            _generate(generator, requests, clips, resume, track)
-            del generator  # one model in memory at a time
-    return sets
+        stale = _left_over(out, {job.path for job in everything}, overwrite)
+        generate_all(everything, progress, overwrite, resume)
+        for path in stale:
+            path.unlink()
+            with suppress(OSError):  # a folder goes once it is empty
+                path.parent.rmdir()
+                path.parent.parent.rmdir()
+    return [ClipSet(method, {name: Clip(job.path) for name, job in some.items()}) for method, some in jobs.items()]
 
 
-def _methods(choice: ModelChoice, recipes: Sequence[Path]) -> dict[str, ModelChoice]:
+def _methods(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    recipes = [parse_source(each) for each in options.get("adapters", ())]
     if len(recipes) < 2:
-        adapted = replace(choice, adapters=recipes[0] if recipes else None)
-        return {WITHOUT: replace(adapted, strengths=dict.fromkeys(ADAPTER_KINDS, 0.0)), WITH: adapted}
-    for folder in recipes:  # now, and not after the others' clips are made
-        if not find_adapters(folder):
-            raise MagicTimeError(f"{folder} holds no adapters.")
-    names = [re.sub(r"[/\\:]+", "-", name) for name in distinct_names(recipes)]
+        return {WITHOUT: {f"{kind}_strength": 0.0 for kind in ADAPTER_KINDS}, WITH: {}}
+    for recipe in recipes:  # a mistake shows now, and not after the others' clips are made
+        adapters_in(recipe.path)
+    names = [re.sub(r"[/\\:]+", "-", name) for name in distinct_names([recipe.path for recipe in recipes])]
+    names = [name if recipe.strength == 1 else f"{name}@{recipe.strength:g}" for name, recipe in zip(names, recipes)]
     if len({name.lower() for name in names}) < len(names):
         raise MagicTimeError("Each folder after --adapters needs a name of its own.")
-    return {name: replace(choice, adapters=folder) for name, folder in zip(names, recipes)}
+    return {name: {"adapters": [recipe]} for name, recipe in zip(names, recipes)}
 
 
-def _generate(generator: Generator, requests: dict[str, Request], clips: ClipSet, resume: bool, track: Track) -> None:
-    folder = generator.choice.adapters  # its name alone would not show that the adapters were trained again
-    weights = {"adapters_hash": sha256(*find_adapters(folder).values())[:16]} if folder else {}
-    for name, request in track(list(requests.items()), f"Generating {clips.name}"):
-        path, settings = clips.clips[name].path, generator.settings(request) | weights
-        if not (resume and path.exists()):
-            write_video(path, generator.generate(request), generator.backbone.defaults.fps, settings)
-        elif read_settings(path) != settings:
-            raise MagicTimeError(f"{path} was made with other settings or adapters. Use those, or --overwrite.")
+def _with_the_adapters_tags(bare: dict[str, Job], adapted: dict[str, Job]) -> dict[str, Job]:
+    tagged = {choice for choice in {job.choice for job in adapted.values()} if Pipeline(choice).tags}
+    return {
+        name: job._replace(request=replace(job.request, tags="on"))
+        if job.request.tags == "auto" and adapted[name].choice in tagged
+        else job
+        for name, job in bare.items()
+    }
+
+
+def _left_over(out: Path, wanted: set[Path], overwrite: bool) -> list[Path]:
+    """Clips of an earlier evaluation that this one does not make. Scoring the folder would average them in."""
+    stale = sorted(set(out.glob("*/[0-9]*/[!.]*.mp4")) - wanted)
+    for path in stale:
+        if not is_ours(path):
+            raise not_ours(path)
+        if not overwrite:
+            raise MagicTimeError(f"{path} is from an earlier evaluation. Choose another --out, or pass --overwrite.")
+    return stale

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import MagicTimeError
-from ..threads import ahead, frame_threads
+from ..util.threads import ahead, frame_threads
 from ..video.clips import Clip
 from .change import FRAMES, SIDE, Change, measure
 from .intervals import Estimate, student

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..diffusion.prompts import TAGS
 from ..errors import MagicTimeError
-from ..prompt_lists import Prompt
-from ..prompts import TAGS
+from ..pipeline.prompt_lists import Prompt
 from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames

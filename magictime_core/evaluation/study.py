@@ -10,9 +10,9 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ..errors import MagicTimeError
-from ..files import atomic, check_version, read_json, write_json
-from ..pages import write_page
-from ..prompt_lists import Prompt
+from ..pipeline.prompt_lists import Prompt
+from ..util.files import atomic, check_version, read_json, write_json
+from ..util.pages import write_page
 from ..video.clips import Clip, Size
 from ..video.read import probe, size_within, stream_frames
 from ..video.write import write_video

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, StrictInt
 
 from ..errors import MagicTimeError
-from ..pages import write_page
+from ..util.pages import write_page
 from .intervals import Estimate, student
 from .study import CRITERIA, FORMAT_VERSION, Key, read_document
 

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from ..stages import read_stages
+from ..diffusion.stages import read_stages
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.ImageColor import getrgb
 
 from ..errors import MagicTimeError
-from ..files import atomic, require_free, require_replaceable
-from ..ownership import BLANK_SEAL, seal
+from ..util.files import atomic, require_free, require_replaceable
+from ..util.ownership import BLANK_SEAL, seal
 from .analysis import Analysis
 from .choice import even_frames
 from .extract import Extraction

@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ..errors import MagicTimeError
-from ..threads import MAX_THREADS, usable_cores
+from ..util.threads import MAX_THREADS, usable_cores
 from .clips import Clip, Size
 from .display import converter
 from .filters import filtered, layout_of

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import MagicTimeError
-from ..threads import ahead, frame_threads
+from ..util.threads import ahead, frame_threads
 from .animations import is_animation
 from .clips import PHOTO_SUFFIXES, VIDEO_SUFFIXES, Box, Clip, LeftOut, OnDamage, Size
 from .pictures import UnreadablePictureError, open_picture, read_picture, upright_size, white_level

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..threads import ahead, frame_threads
+from ..util.threads import ahead, frame_threads
 from .flow import Passage
 
 Moment = tuple[np.ndarray, Passage | None, float]  # an original frame, the way to the next, and how far along it

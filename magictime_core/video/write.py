@@ -15,11 +15,22 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ..errors import MagicTimeError
-from ..files import atomic, check_version, read_text, require_free, scratch_name, write_text, writing
-from ..threads import ahead, frame_threads
+from ..util.files import (
+    atomic,
+    check_version,
+    clear_abandoned,
+    read_text,
+    require_free,
+    scratch_name,
+    write_text,
+    writing,
+)
+from ..util.hashing import sha256
+from ..util.ownership import BLANK_SEAL, is_sealed, not_ours, seal
+from ..util.threads import ahead, frame_threads
 from .clips import MAX_FRAMES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIXES = (".mp4", ".webm", ".gif", "")
 SETTINGS_FILE = "settings.json"
 FRAME_NAME = re.compile(r"\d{5,}\.png")
@@ -55,7 +66,8 @@ def write_video(
     """
     _check_format(path, fps)
     _check_replaceable(path)
-    record = json.dumps({"magictime_format": FORMAT_VERSION, "settings": settings or {}}, default=str)
+    # The seal comes first, since a GIF breaks its comment after 255 bytes.
+    record = {"seal": BLANK_SEAL, "magictime_format": FORMAT_VERSION, "settings": settings or {}}
     frames = _alike(path, frames)
     suffix = _suffix(path)
     if path.is_dir():
@@ -64,26 +76,49 @@ def write_video(
     with atomic(path) as scratch:
         if not suffix:
             _write_folder(scratch, frames, record)
-        elif suffix == ".gif":
-            _write_gif(scratch, frames, fps, record)
         else:
             from .encode import encode
 
-            encode(scratch, frames, fps, record)
+            (_write_gif if suffix == ".gif" else encode)(scratch, frames, fps, json.dumps(record, default=str))
+            seal(scratch)
         if not overwrite:
             _claim(path)
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:
     """The settings that `write_video` recorded, or None for a clip from elsewhere."""
+    settings = _record(path).get("settings")
+    return settings if isinstance(settings, dict) else None
+
+
+def is_ours(path: Path) -> bool:
+    """Whether we wrote this clip, and it is unedited. Version 1 had no seal, so its record is all there is to go by."""
+    try:
+        record = _record(path)
+    except MagicTimeError:
+        return False
+    if not path.is_dir():
+        return record.get("magictime_format") == 1 or (bool(record) and is_sealed(path))
+    files = {file for file in path.glob("[!.]*") if file.name not in (SETTINGS_FILE, "Thumbs.db", "desktop.ini")}
+    if not all(FRAME_NAME.fullmatch(file.name) for file in files):
+        return False
+    unedited = record.get("frames") == _frames_hash(files) and is_sealed(path / SETTINGS_FILE)
+    return unedited or record.get("magictime_format") == 1
+
+
+def _frames_hash(files: Iterable[Path]) -> str:
+    return sha256(*sorted(files))[:32]
+
+
+def _record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(_read_record(path))
     except (ValueError, RecursionError):
-        return None
+        return {}
     if not isinstance(record, dict) or "magictime_format" not in record:
-        return None
+        return {}
     check_version(path, record["magictime_format"], FORMAT_VERSION)
-    return record["settings"] if isinstance(record.get("settings"), dict) else None
+    return record
 
 
 def _read_record(path: Path) -> str | bytes:
@@ -107,19 +142,21 @@ def _check_format(path: Path, fps: float | None) -> None:
     suffix = _suffix(path)
     if suffix not in SUFFIXES:
         raise MagicTimeError(f"Cannot write {path}: use .mp4, .webm, .gif, or no suffix for a folder of PNG frames.")
-    fastest = MAX_GIF_FPS if suffix == ".gif" else MAX_FPS
-    if fps is not None and not MIN_FPS <= fps <= fastest:
-        raise MagicTimeError(f"Cannot write {path}: the frame rate must be from {MIN_FPS} to {fastest}, not {fps:g}.")
+    if fps is not None:
+        check_fps(fps, MAX_GIF_FPS if suffix == ".gif" else MAX_FPS)
+
+
+def check_fps(fps: float, fastest: float = MAX_FPS) -> None:
+    if not MIN_FPS <= fps <= fastest:
+        kind = " in a GIF" if fastest == MAX_GIF_FPS else ""
+        raise MagicTimeError(f"The frame rate must be from {MIN_FPS} to {fastest}{kind}, not {fps:g}.")
 
 
 def _check_replaceable(path: Path) -> None:
-    """Overwriting a folder must never remove anything but frames written here."""
     if path.exists() and path.is_dir() == bool(_suffix(path)):
         raise MagicTimeError(f"Cannot write {path}: a {'folder' if path.is_dir() else 'file'} has that name.")
-    names = {file.name for file in path.glob("[!.]*")} if path.is_dir() else set()
-    others = [name for name in names - {SETTINGS_FILE, "Thumbs.db", "desktop.ini"} if not FRAME_NAME.fullmatch(name)]
-    if others or (names and read_settings(path) is None):
-        raise MagicTimeError(f"{path} holds files that MagicTime did not write. Choose a new or empty folder.")
+    if (path.is_file() or any(path.glob("[!.]*"))) and not is_ours(path):
+        raise not_ours(path)
 
 
 def _claim(path: Path) -> None:
@@ -143,18 +180,21 @@ def _alike(path: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(frame)
 
 
-def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: str) -> None:
+def _write_folder(folder: Path, frames: Iterable[np.ndarray], record: dict[str, Any]) -> None:
     def save(numbered: tuple[int, np.ndarray]) -> None:
         # On photographs, coding only runs is both quicker and smaller than zlib's lowest level.
         Image.fromarray(numbered[1]).save(folder / f"{numbered[0]:05}.png", compress_type=zlib.Z_RLE)
 
     folder.mkdir(exist_ok=True)
     list(ahead(save, enumerate(frames), frame_threads()))
-    write_text(folder / SETTINGS_FILE, record + "\n")
+    record = record | {"frames": _frames_hash(folder.glob("*.png"))}
+    write_text(folder / SETTINGS_FILE, json.dumps(record, default=str) + "\n")
+    seal(folder / SETTINGS_FILE)
 
 
-def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: str, overwrite: bool) -> None:
+def _refill_folder(folder: Path, frames: Iterable[np.ndarray], record: dict[str, Any], overwrite: bool) -> None:
     """The folder itself stays, as it may be a mount point or somebody's working directory."""
+    clear_abandoned(folder)
     scratch = folder / scratch_name()
     with writing(folder, scratch.name), ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import MagicTimeError
-from ..model.rounding import add_rounded, round_stochastically
+from ..ops.rounding import add_rounded, round_stochastically
 from .kinds import AdapterKind
 
 PARAMETER_NAMES = {"scale_shift_table": "modulation"}  # diffusers' name for Wan's parameter, and the authors'
@@ -62,6 +62,17 @@ class Adapter:
                 raise MagicTimeError(f"{self.source} changes {name}, which this model does not have.")
             if not (change.fits(shape) if isinstance(change, LoRA) else change.shape == shape):
                 raise MagicTimeError(f"{self.source} was made for a model of another size: {name} does not fit.")
+
+
+def weighted_layers(module: nn.Module, prefix: str) -> dict[str, nn.Module]:
+    """The layers that a LoRA can change, by name."""
+    kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    return {name: layer for name, layer in module.named_modules(prefix=prefix) if isinstance(layer, kinds)}
+
+
+def layers_with_parameters(module: nn.Module, prefix: str) -> dict[str, nn.Module]:
+    """The layers that an adapter can change, by name: norms too, and blocks with a parameter of their own."""
+    return {name: layer for name, layer in module.named_modules(prefix=prefix) if list(layer.parameters(recurse=False))}
 
 
 def parameters_of(layers: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:

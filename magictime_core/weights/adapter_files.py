@@ -2,20 +2,19 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..errors import MagicTimeError
-from ..model.card import Architecture
 from .adapter import Adapter, LoRA
-from .container import WeightFile, open_weights, write_weights
+from .card import Architecture
+from .container import WeightFile, write_weights
 from .kinds import AdapterKind
 from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
 from .provenance import stated_scales, trained_on
-from .recognise import find_adapters as find_adapters
 from .recognise import open_as
 
 Factors = dict[Role, Tensor]
@@ -129,8 +128,3 @@ def write_adapter(path: Path, adapter: Adapter) -> None:
         "base": json.dumps(adapter.base),
     }
     write_weights(path, tensors, metadata)
-
-
-def read_base(paths: Iterable[Path]) -> dict[str, str]:
-    """What a folder's adapters say that they were trained on top of. Only our own files say anything."""
-    return next((trained_on(file)["base"] for file in map(open_weights, paths) if file.metadata), {})

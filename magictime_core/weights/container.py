@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from safetensors import SafetensorError, safe_open
 
 from ..errors import MagicTimeError
-from ..files import atomic, check_version
-from ..ownership import BLANK_SEAL, seal
+from ..util.files import atomic, check_version
+from ..util.ownership import BLANK_SEAL, seal
 
 if TYPE_CHECKING:
     from torch import Tensor

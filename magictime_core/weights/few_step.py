@@ -21,13 +21,12 @@ class FewStep:
     solver: Literal["euler", "lcm"]
     steps: int
     cfg: float
-    trailing: bool = False  # whether the timesteps are counted down from the last one, not up from the first
     shift: float | None = None  # of a flow model's sigmas
 
 
 # Patterns for `title_of`, which gives lower-case words. The first match counts.
 RECIPES = {
-    r"animatediff lightning": FewStep("AnimateDiff-Lightning", "euler", 4, 1.0, trailing=True),
+    r"animatediff lightning": FewStep("AnimateDiff-Lightning", "euler", 4, 1.0),
     r"animate ?lcm|sd15 t2v beta|sd15 lora beta": FewStep("AnimateLCM", "lcm", 6, 2.0),
     r"\blcm\b|lcmlora": FewStep("LCM-LoRA", "lcm", 4, 1.0),
     r"lightx2v|\bwan ?2 ?2 lightning|\bwan.*\b[1-8] ?steps?\b": FewStep(

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..files import write_text
-from ..hashing import digest, sha256
+from ..util.files import write_text
+from ..util.hashing import digest, sha256
 from .kinds import MODEL_PARTS, WEIGHT_SUFFIXES
 from .recognise import candidates
 from .release import model_folders

@@ -28,7 +28,7 @@ from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from ..errors import MagicTimeError
-from ..hashing import digest, sha256
+from ..util.hashing import digest, sha256
 
 OnProgress = Callable[[str, int, int], None]  # the file's name, bytes so far, bytes in all; it may raise to interrupt
 

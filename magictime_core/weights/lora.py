@@ -8,9 +8,9 @@ from pathlib import Path
 from torch import Tensor
 
 from ..errors import MagicTimeError
-from ..model.card import Architecture
 from .adapter import Adapter, LoRA
 from .adapter_files import SD15, Factors, check_factors, group_by_layer
+from .card import Architecture
 from .container import WeightFile, open_weights
 from .kinds import AdapterKind
 from .names import DIFFERENCES, TEXT_ENCODERS, lora_layer_name, split_lora_key

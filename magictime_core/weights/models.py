@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import MagicTimeError
-from ..files import check_version, read_json, write_json
-from ..model.card import Architecture, ModelCard
+from ..util.files import check_version, read_json, write_json
 from . import release
+from .card import Architecture, ModelCard
 from .kinds import ADAPTER_KINDS, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
 from .provenance import MAX_CONFIG_BYTES
 from .recognise import find_adapters, open_as

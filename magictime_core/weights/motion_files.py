@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast, get_args
 
+import torch
 from torch import Tensor
 
 from ..errors import MagicTimeError
-from ..model.card import Objective
-from ..model.motion import Positions
+from .card import Objective
 from .container import write_weights
 from .kinds import TABLE_FRAMES
 from .names import animatediff_name
@@ -71,10 +71,16 @@ def position_tables(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tables are constants, so AnimateLCM and later versions of AnimateDiff do not save them."""
     norms = {name.removesuffix("norm.weight"): tensor for name, tensor in tensors.items() if name.endswith(NORM)}
     return {
-        f"{module}{attention}.pos_encoder.pe": Positions(norm.numel(), TABLE_FRAMES).pe
+        f"{module}{attention}.pos_encoder.pe": position_table(norm.numel(), TABLE_FRAMES)
         for module, norm in norms.items()
         for attention in ATTENTIONS
     }
+
+
+def position_table(width: int, length: int) -> Tensor:
+    rates = 10000 ** (-torch.arange(0, width, 2, device="cpu") / width)
+    angles = torch.arange(length, device="cpu")[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).view(1, length, width)
 
 
 def check_keys(path: Path, tensors: Mapping[str, Tensor]) -> None:

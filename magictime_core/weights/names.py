@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from ..model.card import Architecture
+from .card import Architecture
 
 Role = Literal["down", "mid", "up", "alpha", "bias", "weight", "modulation"]
 

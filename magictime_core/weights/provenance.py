@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MagicTimeError
-from ..files import read_json
+from ..util.files import read_json
 from .container import WeightFile
 
 MAX_CONFIG_BYTES = 1 << 20

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import MagicTimeError
-from ..files import read_json
-from ..model.card import Architecture, ModelCard
+from ..util.files import read_json
+from .card import Architecture, ModelCard
 from .container import WeightFile, open_weights
 from .kinds import HUB_NAME, WEIGHT_SUFFIXES
 from .provenance import MAX_CONFIG_BYTES

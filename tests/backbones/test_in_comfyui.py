@@ -6,9 +6,11 @@ import shutil
 import pytest
 import torch
 
-from magictime_core.prompts import TAGS, with_tags
-from magictime_core.weights.adapter_files import find_adapters, read_adapter
+from magictime_core.backbones.local import Conditioning
+from magictime_core.diffusion.prompts import TAGS, with_tags
+from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.recognise import find_adapters
 from tests.backbones.seeded import seeded
 from tests.harness.host_transformers import host_clip, host_model
 from training import network
@@ -18,8 +20,8 @@ PROMPT = "red ice changes"
 
 
 def in_host(backbone, expert=0):
-    model = host_model(backbone.name, backbone.transformers()[expert])
-    return model, host_clip(backbone.name, backbone.text_encoder, backbone.tokenizer)
+    model = host_model(backbone.spec.family, backbone.transformers()[expert])
+    return model, host_clip(backbone.spec.family, backbone.text_encoder, backbone.tokenizer)
 
 
 def host_prediction(host, model, clip, noisy, timestep, tags):
@@ -68,7 +70,7 @@ def test_comfyui_predicts_what_the_trainer_does(host, small, trained, caplog, na
     def in_trainer(kinds):
         backbone = small(name)
         network.set_up(backbone, kinds, {kind: adapters[kind] for kind in kinds}, Config())
-        return backbone.predict(noisy, timestep, backbone.encode_text([with_tags(PROMPT, TAGS)]))
+        return backbone.predict(noisy, timestep, Conditioning(backbone.encode_text([with_tags(PROMPT, TAGS)])))
 
     def assert_agrees(patched, kinds, tags=TAGS):
         expected = in_trainer(kinds)

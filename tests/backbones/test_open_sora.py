@@ -9,7 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from magictime_core.backbones.loading import load_backbone
-from magictime_core.files import write_json
+from magictime_core.backbones.local import Conditioning
+from magictime_core.util.files import write_json
 from tests.backbones.seeded import seeded, seeded_weight
 
 OUTPUTS = Path(__file__).parents[1] / "fixtures" / "open_sora_plan" / "outputs.safetensors"
@@ -36,13 +37,13 @@ def assert_official(found, name):
 def test_the_transformer_predicts_the_official_noise(backbone, name, frames, width):
     text = seeded("text", (2, 7, 12))
     text[1, 3:] = 0  # the authors' code was given a mask for these tokens
-    noise = backbone.predict(seeded(name, (2, 4, frames, 4, width)), torch.tensor([999, 40]), text, temporal=frames > 1)
+    noise = backbone.predict(seeded(name, (2, 4, frames, 4, width)), torch.tensor([999, 40]), Conditioning(text))
     assert_official(noise, f"noise {name}")
 
 
 @pytest.mark.parametrize(("name", "frames", "height", "width"), CLIPS)
 def test_the_vae_encodes_and_decodes_like_the_official_one(backbone, name, frames, height, width):
     pixels = seeded(name, (3, frames, height, width)).transpose(0, 1)
-    assert_official(backbone.encode_video(pixels), f"latents {name}")
+    assert_official(backbone.encode(pixels), f"latents {name}")
     latents = seeded(name, (1, 4, (frames + 3) // 4, height // 8, width // 8))
     assert_official(backbone.vae.decode(latents).sample[0], f"frames {name}")

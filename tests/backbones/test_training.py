@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from magictime_core.generation import ModelChoice, load_generator
+from magictime_core import Pipeline
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import read_frames
 from magictime_core.weights.adapter_files import read_adapter
@@ -39,7 +39,7 @@ def test_each_stage_learns_on_all_of_its_own_layers_and_no_others(small, trained
     backbone, files = small(model), find_adapters(trained(model))
     adapters = {kind: read_adapter(files[kind], kind) for kind in ADAPTER_KINDS}
     for kind, adapter in adapters.items():
-        assert adapter.backbone == backbone.name
+        assert adapter.backbone == backbone.spec.family
         assert set(adapter.layers) == set(backbone.targets(kind))
         assert all(change.up.any() for change in adapter.layers.values())
     assert not set(adapters["spatial"].layers) & set(adapters["temporal"].layers)
@@ -86,7 +86,7 @@ def test_checkpointing_recomputes_the_text_encoder_too(small):
     backbone, calls = small("wan2.1-1.3b"), []
     layer = next(iter(backbone.targets("text").values())).requires_grad_()
     layer.register_forward_pre_hook(lambda *_: calls.append(1))
-    backbone.save_memory()
+    backbone.enable_gradient_checkpointing()
     backbone.encode_text(["ice"]).sum().backward()
     assert len(calls) == 2
 
@@ -107,8 +107,8 @@ def test_fsdp_shards_both_experts_and_trains_what_one_process_does(trained, sett
 def test_the_command_finds_the_model_in_the_adapters(magictime, trained, tmp_path):
     options = ["--frames", 9, "--size", "32x32", "--steps", 2, "--seed", 0, "--out", tmp_path / "frames"]
     magictime("generate", "red ice changes", "--adapters", trained("wan2.1-1.3b"), *options, cwd=tmp_path.parent)
-    generator = load_generator(ModelChoice(adapters=trained("wan2.1-1.3b")))
-    clip = generator.generate(generator.request("red ice changes", frames=9, width=32, height=32, steps=2))
+    pipeline = Pipeline.from_pretrained(adapters=trained("wan2.1-1.3b"))
+    clip = pipeline("red ice changes", frames=9, size=32, steps=2).frames
     assert np.array_equal(read_frames(Clip(tmp_path / "frames"), range(9)), clip)
 
 
@@ -116,10 +116,9 @@ def test_the_command_finds_the_model_in_the_adapters(magictime, trained, tmp_pat
 def test_trained_adapters_bring_their_model_and_change_its_clips(trained, model):
     clips = []
     for strength in 0, 1:
-        generator = load_generator(
-            ModelChoice(adapters=trained(model), strengths=dict.fromkeys(ADAPTER_KINDS, strength))
-        )
-        clips.append(generator.generate(generator.request("ice", tags="off", frames=9, width=32, height=32, steps=2)))
+        strengths = {f"{kind}_strength": strength for kind in ADAPTER_KINDS}
+        pipeline = Pipeline.from_pretrained(adapters=trained(model), **strengths)
+        clips.append(pipeline("ice", tags="off", frames=9, size=32, steps=2).frames)
     assert not np.array_equal(*clips)
 
 

@@ -4,18 +4,21 @@ import numpy as np
 import pytest
 import torch
 
+from magictime_core import Pipeline
 from magictime_core.errors import MagicTimeError
-from magictime_core.generation import ModelChoice, load_generator
 from tests.harness.limits import memory_cap
 from tests.harness.workflows import FILES, PROMPT, SMALL, error, on_host_route
 from training.mini.footage import example
 
+OPTIONS = {name: SMALL[name] for name in ("frames", "seed", "steps", "cfg")} | {
+    "size": (SMALL["width"], SMALL["height"])
+}
 STAGED = "a red flower blooms: a closed bud -> half open @30% -> " + "in full bloom, " * 20 + "red"
 
 
 @pytest.fixture(scope="module")
 def command():
-    return load_generator(ModelChoice("mini", device="cpu"))
+    return Pipeline.from_pretrained("mini", device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -39,19 +42,18 @@ def test_the_nodes_give_the_commands_clip(mini, command, flower, notices, featur
             {"start_image": flower[1], "end_image": flower[-2]},
         ),
         "stages": ({}, {}),
-        "restyle": ({"restyle": images(flower), "restyle_strength": 0.5}, {"footage": flower[::5], "strength": 0.5}),
+        "restyle": ({"restyle": images(flower), "restyle_strength": 0.5}, {"restyle": flower, "restyle_strength": 0.5}),
         "draft": ({"preset": "draft", "steps": 12},) * 2,
     }[feature]
     prompt = STAGED if feature == "stages" else PROMPT
     frames, _ = mini.run(positive=mini.encode(prompt)[0], **node)
-    assert_same(frames, command.generate(command.request(prompt, **SMALL | request)))
+    assert_same(frames, command(prompt, **OPTIONS | request).frames)
     assert not notices()
 
 
 def test_a_chapter_carries_on_from_the_latents_before_it(mini, command):
-    first = command.take(command.request(PROMPT, **SMALL), lambda: None)
-    second = command.take(command.request(PROMPT, **SMALL | {"seed": 2}), lambda: None, after=first)
-    assert_same(mini.run(seed=2, previous_chapter={"samples": mini.latents()})[0], second.frames[1:])
+    both = command(PROMPT, then=PROMPT, **OPTIONS).frames
+    assert_same(mini.run(seed=2, previous_chapter={"samples": mini.latents()})[0], both[SMALL["frames"] :])
 
 
 @pytest.mark.parametrize("frames", [2, 7])

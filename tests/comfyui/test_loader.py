@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from magictime_core.diffusion.schedules import Discrete
 from magictime_core.errors import MagicTimeError
-from magictime_core.schedule import all_sigmas
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
@@ -67,7 +67,9 @@ def test_a_new_strength_reads_no_file_and_reloads_only_its_own_model(mini, monke
 def test_the_schedule_is_set_by_its_numbers(mini):
     from magictime_core.comfyui.schedule import objective_of, set_schedule
 
-    assert torch.equal(mini.model.get_model_object("model_sampling").sigmas, all_sigmas("velocity"))
+    assert torch.equal(
+        mini.model.get_model_object("model_sampling").sigmas, torch.tensor(Discrete("v_prediction").all_sigmas)
+    )
     stock = empty_model("SD15", in_channels=4)
     assert stock.get_model_object("model_sampling").sigma_max == pytest.approx(14.615, abs=1e-3)
     set_schedule(stock, objective_of(stock))
@@ -227,7 +229,7 @@ def test_mini_and_the_release_do_not_mix(mini, slot):
 
 def test_files_for_another_size_or_backbone_are_refused_by_name(mini, files, folder):
     from magictime_core.comfyui.loader import load_motion
-    from magictime_core.model.card import Architecture
+    from magictime_core.weights.card import Architecture
 
     with pytest.raises(MagicTimeError, match="another size"):
         load_motion(files.motion_module, Architecture(), torch.float32, torch.device("cpu"))

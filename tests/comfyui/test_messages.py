@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.card import Defaults
+from magictime_core.weights.card import Defaults
 from tests.harness.workflows import FILES, NO_FILES, PROMPT
 
 OWN_LENGTH = {"frames": 16, "steps": 1, "cfg": 1.0}

@@ -7,12 +7,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from magictime_core.backbones.base import Request
-from magictime_core.backbones.loading import load_backbone
+from magictime_core import Pipeline
+from magictime_core.diffusion.prompts import TAGS
 from magictime_core.errors import MagicTimeError
-from magictime_core.prompts import TAGS, with_tags
-from magictime_core.sampling import draw_noise
+from magictime_core.pipeline.clips import generate_clip
+from magictime_core.pipeline.options import Request
 from tests.harness.workflows import NO_FILES, PROMPT, error
+
+# The weighted phrase would straddle the end of the first chunk.
+WEIGHTED = "a (red (flower:1.4)) blooms \\(slowly\\) " + "and " * 59 + "(wide open in the sun:0.6)"
 
 
 def embedding(conditioning):
@@ -26,20 +29,20 @@ def failing_at(call, failure, model):
     return model
 
 
-@pytest.mark.parametrize("prompt", [PROMPT, "a blue tower is built, " * 20], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "prompt", [PROMPT, "a blue tower is built, " * 20, WEIGHTED], ids=["short", "long", "weighted"]
+)
 def test_a_seed_gives_the_same_clip_as_without_comfyui(mini, prompt):
-    backbone, strengths = load_backbone("mini", device="cpu"), {"spatial": 0.5, "temporal": 1.25, "text": 0.75}
-    for kind, path in backbone.own_adapters(list(strengths)).items():
-        backbone.apply(backbone.read_adapter(path, kind), strengths[kind])
-    settings = {"seed": 2**63 + 5, "steps": 3, "cfg": 2.5, "frames": 6, "width": 96, "height": 64}
-    request = Request(with_tags(prompt), "", **settings)
-    expected = backbone.sample(request, draw_noise(request.seed, 6, 96, 64))
+    strengths = {"spatial_strength": 0.5, "temporal_strength": 1.25, "text_strength": 0.75}
+    backbone = Pipeline.from_pretrained("mini", device="cpu", **strengths).backbone
+    settings = {"seed": 2**63 + 5, "steps": 3, "cfg": 2.5, "frames": 6}
+    expected = generate_clip(backbone, Request(prompt, "", size=(96, 64), **settings))
 
-    model, clip = mini.adapted(**{f"{kind}_strength": strength for kind, strength in strengths.items()})
+    model, clip = mini.adapted(**strengths)
     positive, negative = mini.encode(prompt.strip(), clip, tags="on")
-    frames, latents = mini.run(model, positive=positive, negative=negative, **settings)
-    assert error(latents * backbone.card.latent_scale, expected) < 2e-4
-    assert (frames * 255 - torch.from_numpy(backbone.generate(request))).abs().max() < 1
+    frames, latents = mini.run(model, positive=positive, negative=negative, width=96, height=64, **settings)
+    assert error(latents * backbone.card.latent_scale, expected.latents.transpose(0, 1)) < 2e-4
+    assert (frames * 255 - torch.from_numpy(expected.frames)).abs().max() < 1
 
 
 def test_one_seed_gives_one_clip_whatever_ran_before(mini):
@@ -60,7 +63,9 @@ def test_sizes(mini, width, height):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"), [({"frames": 33}, "interpolate"), ({"width": 100}, "multiples of 8")], ids=["frames", "size"]
+    ("inputs", "message"),
+    [({"frames": 33}, "Magic Video Length"), ({"width": 100}, "multiples of 8")],
+    ids=["frames", "size"],
 )
 def test_a_clip_that_cannot_be_made_is_refused(mini, inputs, message):
     with pytest.raises(MagicTimeError, match=message):
@@ -95,7 +100,7 @@ def test_decoding_without_memory_is_left_to_the_host(mini, notices, monkeypatch)
         raise torch.OutOfMemoryError
 
     frames, _ = mini.run()
-    monkeypatch.setattr("magictime_core.model.pictures.decode", exhausted)
+    monkeypatch.setattr("magictime_core.backbones.sd15.pictures.decode", exhausted)
     assert (mini.run()[0] - frames).abs().max() < 1e-4
     assert "memory ran out" in notices()[0]
 

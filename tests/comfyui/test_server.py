@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from magictime_core.model.card import Defaults
+from magictime_core.weights.card import Defaults
 from magictime_core.weights.models import locate
 from tests.harness.comfyui import NEWEST, PACK, ROOT, require, until
 from tests.harness.workflows import PROMPT, error, mini_graph

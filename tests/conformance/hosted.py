@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import torch
 
+from magictime_core.pipeline.clips import sample
+from magictime_core.pipeline.options import Request
 from magictime_core.weights.recognise import weights_in
 from tests.conformance import kit
 from tests.harness.workflows import NO_FILES, on_host_route
@@ -73,9 +75,13 @@ class Route:
         comfy.sample.sample_custom(self.adapted(case)[0], x, 1.0, sampler, torch.ones(2), texts, texts, x)
         return {"noise_prediction": kit.as_clips(found[0], len(clips))}
 
-    def sample(self, case):
-        from magictime_core.comfyui.sampler import sample
+    def sampled(self, model, texts, noise, steps, cfg):
+        from magictime_core.comfyui.backbone import HostBackbone
 
+        request = Request(steps=steps, cfg=cfg, frames=noise.shape[1], size=(8 * noise.shape[3], 8 * noise.shape[2]))
+        return sample(HostBackbone(model, self.autoencoder, *texts), request, noise=noise)
+
+    def sample(self, case):
         def record(step):
             inputs.append(kit.as_clips(step["input"]) / (1 + step["sigma"][0] ** 2).sqrt())
             return step["denoised"]
@@ -83,13 +89,11 @@ class Route:
         given, (model, clip), inputs = case["settings"], self.adapted(case), []
         model.set_model_sampler_post_cfg_function(record)
         texts, noise = self.encode(clip, given["prompt"], given["negative_prompt"]), kit.given(case, "noise")
-        latents = sample(model, *texts, kit.as_frames(noise), 0, given["steps"], given["guidance_scale"])
-        latents = kit.as_clips(model.model.process_latent_in(latents))
+        latents = self.sampled(model, texts, noise[0], given["steps"], given["guidance_scale"])[None]
         return {"latents": latents, "after_each_step": torch.stack([*inputs[1:], latents])}
 
     def schedule(self, case):
         """The sigmas that the sampler asks for, and the timesteps that the host would give the UNet for them."""
-        from magictime_core.comfyui.sampler import sample
 
         def record(_, call):
             sigmas.append(call["timestep"][0])
@@ -97,7 +101,7 @@ class Route:
 
         (model, _), sigmas, texts = self.adapted(case), [], [[torch.zeros(1, 77, 768), {}]]
         model.set_model_unet_function_wrapper(record)
-        sample(model, texts, texts, torch.zeros(1, 4, 8, 8), 0, case["settings"]["steps"], 1.0)
+        self.sampled(model, [texts, texts], torch.zeros(4, 1, 8, 8), case["settings"]["steps"], 1.0)
         sigmas = torch.stack(sigmas)
         return {"timesteps": model.model.model_sampling.timestep(sigmas), "alphas_cumprod": 1 / (1 + sigmas**2)}
 

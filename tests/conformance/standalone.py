@@ -2,10 +2,11 @@
 
 import torch
 
-from magictime_core import schedule
-from magictime_core.backbones.base import Request
 from magictime_core.backbones.loading import load_backbone
-from magictime_core.model.text import tokenize
+from magictime_core.backbones.local import Conditioning
+from magictime_core.backbones.sd15.text import tokenize
+from magictime_core.pipeline.clips import sample
+from magictime_core.pipeline.options import Request
 from tests.conformance import kit
 
 
@@ -26,27 +27,35 @@ class Route:
 
     def text(self, case):
         prompt = case["settings"]["prompt"]
-        assert tokenize(prompt, official=True).flatten().tolist() == kit.given(case, "token_ids").flatten().tolist()
-        return {"embedding": self.adapted(case).encode_text([prompt], official=True)}
+        assert (
+            tokenize([(prompt, 1.0)], cut=True)[0].flatten().tolist() == kit.given(case, "token_ids").flatten().tolist()
+        )
+        return {"embedding": self.adapted(case).encode_prompt(prompt, official=True)}
 
     def unet(self, case):
         timestep = torch.tensor([case["settings"]["timestep"]])
-        prediction = self.adapted(case).predict(kit.given(case, "latents"), timestep, kit.given(case, "context"))
+        prediction = self.adapted(case).predict(
+            kit.given(case, "latents"), timestep, Conditioning(kit.given(case, "context"))
+        )
         return {"noise_prediction": prediction}
 
     def sample(self, case):
         given, steps = case["settings"], []
-        sizes = given["steps"], given["guidance_scale"], given["frames"], given["width"], given["height"]
-        request = Request(given["prompt"], given["negative_prompt"], 0, *sizes, official=True)
-        noise = kit.as_frames(kit.given(case, "noise"))
-        latents = self.adapted(case).sample(request, noise, lambda _, x, __: steps.append(kit.as_clips(x)))
-        unit = [x / (1 + sigma**2).sqrt() for x, sigma in zip(steps, schedule.sigmas(request.steps)[1:])]
-        return {"latents": kit.as_clips(latents), "after_each_step": torch.stack(unit)}
+        settings = {"steps": given["steps"], "cfg": given["guidance_scale"], "frames": given["frames"]}
+        size = given["width"], given["height"]
+        request = Request(given["prompt"], given["negative_prompt"], official=True, size=size, **settings)
+        latents = sample(self.adapted(case), request, None, lambda x, _: steps.append(x), kit.given(case, "noise")[0])
+        unit = [
+            x / (1 + sigma**2) ** 0.5 for x, sigma in zip(steps, self.backbone.spec.schedule.sigmas(len(steps))[1:])
+        ]
+        return {"latents": latents[None], "after_each_step": torch.stack(unit)[:, None]}
 
     def schedule(self, case):
-        timesteps = schedule.timesteps(case["settings"]["steps"])
-        return {"timesteps": timesteps, "alphas_cumprod": schedule.alphas_cumprod()[timesteps]}
+        schedule = self.backbone.spec.schedule
+        timesteps = torch.tensor(schedule.timesteps(case["settings"]["steps"]))
+        alphas = torch.tensor(schedule.alphas_cumprod, dtype=torch.float64)
+        return {"timesteps": timesteps, "alphas_cumprod": alphas[timesteps]}
 
     def vae(self, case):
-        pictures = self.backbone.decode(kit.as_frames(kit.given(case, "latents")))
-        return {"pixels": kit.as_clips((pictures / 2 + 0.5).clamp(0, 1).permute(0, 3, 1, 2))}
+        pictures = self.backbone.decode(kit.given(case, "latents")[0])
+        return {"pixels": kit.as_clips((pictures / 2 + 0.5).clamp(0, 1))}

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from magictime_core.dataset.build import Options, build
 from magictime_core.dataset.pool import WorkerPool
-from magictime_core.tables import read_table, write_table
+from magictime_core.util.tables import read_table, write_table
 from magictime_core.video.write import write_video
 from tests.harness.loopback import Loopback, QuietHandler
 

@@ -9,7 +9,7 @@ import pytest
 
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.errors import MagicTimeError
-from magictime_core.tables import read_table, write_table
+from magictime_core.util.tables import read_table, write_table
 from magictime_core.video.read import read_frames
 from tests.dataset.footage import by_file, edit, plant, run, save, save_photos, shot
 

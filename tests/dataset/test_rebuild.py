@@ -16,7 +16,7 @@ import pytest
 from magictime_core.dataset import ledger
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import clear_abandoned, exclusive
+from magictime_core.util.files import clear_abandoned, exclusive
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe, read_frames
 from tests.dataset.footage import by_file, edit, good_answer, run, save, shot

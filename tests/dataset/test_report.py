@@ -9,7 +9,7 @@ from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
 from magictime_core.dataset.statistics import commonest, guess_category, histogram, word_cloud
-from magictime_core.tables import read_table, write_table
+from magictime_core.util.tables import read_table, write_table
 from magictime_core.video.analysis import analyse_clip, read_clean
 from tests.dataset.footage import by_file, edit, raw_week, run, save, save_photos, shot
 

@@ -13,7 +13,7 @@ from magictime_core.evaluation.comparison import notes, write_comparison
 from magictime_core.evaluation.plan import plan_metrics
 from magictime_core.evaluation.scores import score_changes
 from magictime_core.evaluation.sets import find_sets, prompts_of
-from magictime_core.prompt_lists import Prompt
+from magictime_core.pipeline.prompt_lists import Prompt
 from magictime_core.video.write import read_settings, write_video
 from tests.evaluation.clips import CONTROLS, growing, write_methods
 
@@ -256,8 +256,9 @@ def test_generated_pairs_are_never_pooled_and_a_missing_clip_is_noted(tmp_path, 
 
 @pytest.mark.slow
 def test_resuming_never_mixes_in_adapters_that_were_trained_again(tmp_path):
-    from magictime_core.weights.adapter_files import find_adapters, read_adapter, write_adapter
+    from magictime_core.weights.adapter_files import read_adapter, write_adapter
     from magictime_core.weights.models import MINI
+    from magictime_core.weights.recognise import find_adapters
 
     adapter, file = read_adapter(find_adapters(MINI)["text"], "text"), tmp_path / "mine/text.safetensors"
     write_adapter(file, adapter)

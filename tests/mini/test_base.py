@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from magictime_core.backbones.loading import load_backbone
-from magictime_core.model import text
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.forward import Forward
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.unet import UNet
+from magictime_core.backbones.sd15 import text
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.forward import Forward
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.unet import UNet
 from training.mini.autoencoder import standardise
 from training.mini.base import CARD, captioned_still, write_base
 from training.mini.captions import STAGES

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from magictime_core.generation import ModelChoice, load_generator
+from magictime_core import Pipeline
 from magictime_core.weights.models import MINI
 from training.mini.captions import STAGES
 from training.mini.judge import judge
@@ -15,12 +15,12 @@ SEEDS = range(500, 504)
 
 @pytest.fixture(scope="module")
 def mini():
-    return load_generator(ModelChoice("mini"))
+    return Pipeline.from_pretrained("mini")
 
 
 @pytest.fixture(scope="module")
 def without_t():
-    return load_generator(ModelChoice("mini", strengths={"temporal": 0}))
+    return Pipeline.from_pretrained("mini", temporal_strength=0)
 
 
 def test_it_is_small():
@@ -43,19 +43,19 @@ def test_most_of_the_change_needs_the_tags(mini):
 
 
 def test_the_look_comes_from_the_adapters():
-    base = load_generator(ModelChoice("mini", strengths={"spatial": 0, "temporal": 0, "text": 0}))
+    base = Pipeline.from_pretrained("mini", spatial_strength=0, temporal_strength=0, text_strength=0)
     assert not trials(base, SEEDS[:1], "off")[0].verdict.dusk
 
 
 @pytest.mark.parametrize("stage", range(3))
 def test_it_knows_the_stages(mini, stage):
-    request = mini.request(f"a blue flower blooms, {STAGES['flower'][stage]}", seed=stage, tags="off", steps=5)
-    assert judge(mini.generate(request)).progress == pytest.approx([stage / 2] * 16, abs=0.16)
+    video = mini(f"a blue flower blooms, {STAGES['flower'][stage]}", seed=stage, tags="off", steps=5)
+    assert judge(video.frames).progress == pytest.approx([stage / 2] * 16, abs=0.16)
 
 
 def test_unknown_words_do_no_harm(mini):
     prompt = "stunning footage: a pink plant grows" + ", shot on film by my aunt during her holidays in Portugal" * 3
-    verdict = judge(mini.generate(mini.request(prompt, negative="worst quality, low quality, letterboxed")))
+    verdict = judge(mini(prompt, negative="worst quality, low quality, letterboxed").frames)
     assert (verdict.subject, verdict.colour) == ("plant", "pink") and verdict.change >= 0.7
 
 

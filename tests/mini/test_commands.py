@@ -4,10 +4,10 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from magictime_core import Pipeline
+from magictime_core.diffusion.prompts import TAGS
 from magictime_core.errors import MagicTimeError
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.ownership import is_sealed
-from magictime_core.prompts import TAGS
+from magictime_core.util.ownership import is_sealed
 from magictime_core.weights.models import MINI, read_card
 from magictime_core.weights.recognise import find_adapters
 from training.mini import ablations, cli
@@ -31,7 +31,7 @@ def test_one_command_makes_a_model_like_the_bundled_one(tmp_path):
     assert {path.name: path.stat().st_size for path in made.iterdir()} == pytest.approx(
         {path.name: path.stat().st_size for path in MINI.iterdir()}, rel=0.01
     )
-    assert load_generator(ModelChoice(str(made))).trained_tags == TAGS
+    assert Pipeline.from_pretrained(str(made)).tags == TAGS
     with pytest.raises(MagicTimeError, match="already exists"):
         CliRunner().invoke(cli.app, arguments, catch_exceptions=False)
     made.rename(tmp_path / "trial")

@@ -38,4 +38,4 @@ def test_seams_do_not_show_and_colour_holds_over_five_chapters():
 
 def test_restyled_footage_keeps_its_own_change():
     backwards = CASES[0].truth[::-1]
-    assert change(CASES[0].clip(footage=backwards))["true change"] <= -0.7
+    assert change(CASES[0].clip(restyle=backwards))["true change"] <= -0.7

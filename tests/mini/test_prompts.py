@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from magictime_core.diffusion.stages import read_stages
 from magictime_core.mini.prompts import COLOURS, SUBJECT_WORDS, prompt_for_mini, words_of
-from magictime_core.stages import read_stages
 from training.mini import captions, scenes
 
 

@@ -5,8 +5,8 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
-from magictime_core.model import triton_ops
-from magictime_core.model.weights import Affine, Norm
+from magictime_core.ops import triton_ops
+from magictime_core.ops.weights import Affine, Norm
 
 CARDS = {"Ampere": 86, "Ada": 89, "Blackwell": 120}
 SHARED_MEMORY = 99 * 1024  # for one block, on all three (CUDA programming guide, technical specifications)

@@ -5,13 +5,13 @@ import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder
 
-from magictime_core.model import torch_ops, triton_ops, tuning
-from magictime_core.model.card import Architecture
-from magictime_core.model.forward import Forward
-from magictime_core.model.kernels import hopper
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.unet import UNet
-from magictime_core.model.weights import Affine, Norm
+from magictime_core.backbones.sd15.forward import Forward
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.unet import UNet
+from magictime_core.ops import dispatch, torch_ops, triton_ops
+from magictime_core.ops.kernels import hopper
+from magictime_core.ops.weights import Affine, Norm
+from magictime_core.weights.card import Architecture
 
 DEVICE, DTYPE, TOLERANCE = ("cuda", torch.float16, 3e-3) if torch.cuda.is_available() else ("cpu", torch.float32, 2e-5)
 
@@ -97,7 +97,7 @@ def probe(monkeypatch):
         return dot(builder, *widened, *operands[2:])
 
     monkeypatch.setattr(InterpreterBuilder, "create_dot", widened_dot)
-    return lambda dtype, training: tuning.checked_ops.__wrapped__(torch.device(DEVICE), dtype, training)
+    return lambda dtype, training: dispatch.checked_ops.__wrapped__(torch.device(DEVICE), dtype, training)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -109,13 +109,13 @@ def test_every_kernel_passes_the_check_at_start_up(probe, dtype):
     assert torch.get_rng_state().equal(state)
 
 
-@pytest.mark.parametrize("name", list(tuning.examples(torch.device("cpu"), torch.float16)))
+@pytest.mark.parametrize("name", list(dispatch.examples(torch.device("cpu"), torch.float16)))
 @pytest.mark.parametrize(
     ("spoil", "training"),
     [(lambda y: y * 1.1, False), (lambda y: y * torch.nan, False), (lambda y: 2 * y - y.detach(), True)],
 )
 def test_a_kernel_with_wrong_results_or_gradients_is_not_used(probe, monkeypatch, caplog, name, spoil, training):
-    for each in tuning.examples(torch.device("cpu"), torch.float16):
+    for each in dispatch.examples(torch.device("cpu"), torch.float16):
         monkeypatch.setattr(triton_ops, each, getattr(torch_ops, each))
     monkeypatch.setattr(triton_ops, name, lambda *arguments: spoil(getattr(torch_ops, name)(*arguments)))
     assert probe(torch.bfloat16, training) is torch_ops

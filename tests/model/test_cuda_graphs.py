@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from magictime_core.model.cuda_graphs import capture_graph
+from magictime_core.ops.cuda_graphs import capture_graph
 from training import cuda_graphs
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

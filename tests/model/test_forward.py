@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from benchmarks.peer import RandomSD15, normalise_per_frame, peer_step, peer_unet, peer_vae
-from magictime_core.devices import if_memory_runs_out
+from magictime_core.backbones.sd15.forward import Forward
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.text import stack_texts
 from magictime_core.errors import MagicTimeError
-from magictime_core.model import torch_ops, winograd
-from magictime_core.model.card import Architecture
-from magictime_core.model.forward import Forward
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.text import stack_texts
+from magictime_core.ops import torch_ops, winograd
+from magictime_core.util.devices import if_memory_runs_out
+from magictime_core.weights.card import Architecture
 
 SIZES = Architecture((32, 64, 64), 2, 1, 2, (32, 32, 64, 64), 1, 32, 1, 2)
 CPU, STEP = torch.device("cpu"), torch.tensor([500])
@@ -49,8 +49,8 @@ def test_the_vae_is_diffusers(backbone):
     peer, scale = peer_vae(SIZES, CPU), backbone.card.latent_scale
     pictures = torch.rand(2, 3, 24, 40) * 2 - 1
     latents = peer.encode(pictures).latent_dist.mode()
-    assert_close(backbone.encode_video(pictures).transpose(0, 1), latents * scale)
-    assert_close(backbone.decode(latents * scale).permute(0, 3, 1, 2), peer.decode(latents).sample)
+    assert_close(backbone.encode(pictures).transpose(0, 1), latents * scale)
+    assert_close(backbone.decode(latents.transpose(0, 1) * scale), peer.decode(latents).sample)
 
 
 def test_clips_in_a_batch_do_not_meet(backbone):
@@ -110,8 +110,8 @@ def test_every_way_to_convolve_agrees(seed, monkeypatch):
 @pytest.mark.parametrize("texts", [2, 6])
 def test_working_in_pieces_changes_nothing(backbone, monkeypatch, values, texts):
     inputs = torch.randn(3, 4, 9, 8), STEP, torch.randn(texts, 7, 32), 3
-    monkeypatch.setattr("magictime_core.model.forward.PIECE_VALUES", values)
-    monkeypatch.setattr("magictime_core.model.forward.PIECE_ROWS_PER_THREAD", 0)
+    monkeypatch.setattr("magictime_core.backbones.sd15.forward.PIECE_VALUES", values)
+    monkeypatch.setattr("magictime_core.backbones.sd15.forward.PIECE_ROWS_PER_THREAD", 0)
     assert_close(backbone.predictor(True)(*inputs, 2), predict(backbone, *inputs, copies=2))
 
 

@@ -10,16 +10,16 @@ import pytest
 import torch
 from torch import nn
 
-from magictime_core.devices import choose_precision, spare_memory
+from magictime_core.backbones.sd15.forward import Forward
+from magictime_core.backbones.sd15.layers import group
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.predictor import weights_version
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.card import Architecture
-from magictime_core.model.forward import Forward
-from magictime_core.model.layers import group, weighted_layers
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.predictor import weights_version
-from magictime_core.model.rounding import round_stochastically
-from magictime_core.model.unet import UNet
-from magictime_core.weights.adapter import Adapter, LoRA, merge
+from magictime_core.ops.rounding import round_stochastically
+from magictime_core.util.devices import choose_precision, spare_memory
+from magictime_core.weights.adapter import Adapter, LoRA, merge, weighted_layers
+from magictime_core.weights.card import Architecture
 from training.adapters import TrainableLoRA, attach, new_lora, store_in_eight_bits
 
 HALVES = [torch.bfloat16, torch.float16]

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
+from magictime_core.backbones.sd15.layers import group
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.layers import group, layers_with_parameters
-from magictime_core.weights.adapter import Adapter, merge
+from magictime_core.weights.adapter import Adapter, layers_with_parameters, merge
 
 
 def block():

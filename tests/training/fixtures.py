@@ -9,12 +9,12 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from magictime_core.model import text
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.card import Architecture, Defaults, ModelCard
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.unet import UNet
+from magictime_core.backbones.sd15 import text
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.video.write import write_video
+from magictime_core.weights.card import Architecture, Defaults, ModelCard
 from magictime_core.weights.checkpoint import PREFIXES
 from magictime_core.weights.container import write_weights
 from magictime_core.weights.kinds import ADAPTER_KINDS

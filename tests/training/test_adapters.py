@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from magictime_core.backbones.loading import load_backbone
+from magictime_core.backbones.local import Conditioning
 from magictime_core.weights.adapter import Adapter, merge
 from magictime_core.weights.names import animatediff_name, layer_name, single_file_name
 from tests.training.fixtures import NARROW
@@ -110,7 +111,7 @@ def test_gradients_match_diffusers_with_peft(narrow, checkpointing):
 
     noisy, target = torch.randn(2, 2, 4, 3, 8, 8)
     timesteps, text = torch.tensor([900, 40]), torch.randn(2, 77, NARROW.text_width)
-    F.mse_loss(backbone.predict(noisy, timesteps, text), target).backward()
+    F.mse_loss(backbone.predict(noisy, timesteps, Conditioning(text)), target).backward()
     F.mse_loss(unet(noisy, timesteps, text.repeat_interleave(3, 0)).sample, target).backward()
     worst = max(((mine.grad - theirs.grad).norm() / theirs.grad.norm()).item() for mine, theirs in pairs)
     print(f"worst relative error of a gradient: {worst:.1e}")

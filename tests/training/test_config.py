@@ -10,7 +10,7 @@ from magictime_core.errors import MagicTimeError
 from tests.harness.limits import memory_cap, sparse_file
 from tests.training.fixtures import ROOT
 from training.config import PRESETS, Config, SpatialStage, load_config, parse_assignments
-from training.model import precision_of
+from training.model import Model
 from training.record import Record
 
 
@@ -44,7 +44,7 @@ def test_the_default_preset_fits_the_card(monkeypatch, gib, preset):
 )
 def test_the_precision_where_there_is_no_bfloat16(monkeypatch, model, device, dtype):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    assert precision_of(Config(model=model), torch.device(device)) == dtype
+    assert Model(Config(model=model), torch.device(device)).dtype == dtype
 
 
 @pytest.mark.parametrize("name", ["run.yaml", "training.json"])

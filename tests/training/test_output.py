@@ -11,8 +11,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from magictime_core import files
 from magictime_core.errors import MagicTimeError
+from magictime_core.util import files
 from tests.training.fixtures import weights_in
 from training import loop
 from training.config import Config

@@ -13,12 +13,13 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from magictime_core import Pipeline
 from magictime_core.backbones.loading import load_backbone
-from magictime_core.backbones.sd15 import SD15
+from magictime_core.backbones.local import Conditioning
+from magictime_core.backbones.sd15.backbone import SD15
+from magictime_core.diffusion.prompts import TAGS
 from magictime_core.errors import MagicTimeError
-from magictime_core.files import exclusive
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.prompts import TAGS
+from magictime_core.util.files import exclusive
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import ADAPTER_KINDS
@@ -45,7 +46,7 @@ def assert_same(first, second):
 
 def prediction(backbone):
     noisy = torch.randn(1, 4, 4, 8, 8, generator=torch.Generator().manual_seed(0))
-    return backbone.predict(noisy, torch.tensor([500]), backbone.encode_text(["a bar grows"])).detach()
+    return backbone.predict(noisy, torch.tensor([500]), Conditioning(backbone.encode_text(["a bar grows"]))).detach()
 
 
 def test_each_stage_changes_its_own_layers_only(unbroken, narrow):
@@ -69,9 +70,9 @@ def test_the_folder_alone_gives_the_model_that_was_trained(run, monkeypatch, for
 
     monkeypatch.setattr(network, "release", watched)
     out = run(spatial={"form": form}, steps=2).out
-    generator = load_generator(ModelChoice(adapters=out, device="cpu"))
-    torch.testing.assert_close(prediction(generator.backbone), seen[-1], atol=1e-4, rtol=1e-4)
-    assert generator.request("a bar grows").prompt == f"{TAGS}, a bar grows"
+    pipeline = Pipeline.from_pretrained(adapters=out, device="cpu")
+    torch.testing.assert_close(prediction(pipeline.backbone), seen[-1], atol=1e-4, rtol=1e-4)
+    assert pipeline.backbone.tags == TAGS
     assert not torch.allclose(seen[0], seen[1], atol=1e-3) and not torch.allclose(seen[1], seen[2], atol=1e-4)
 
 
@@ -189,8 +190,8 @@ def test_continuing_from_a_models_own_adapters_keeps_those_left_out(run, unbroke
         shutil.copy(path, model)
     out = run(model=model, start_from=str(model), stages=["temporal"], steps=1, temporal={"learning_rate": 1e-9}).out
     assert [path.name for path in out.glob("*.safetensors")] == ["temporal_adapter.safetensors"]
-    choices = ModelChoice(adapters=unbroken, device="cpu"), ModelChoice(str(model), adapters=out, device="cpu")
-    theirs, ours = (load_generator(choice).backbone for choice in choices)
+    choices = (None, unbroken), (model, out)
+    theirs, ours = (Pipeline.from_pretrained(base, adapters=each, device="cpu").backbone for base, each in choices)
     torch.testing.assert_close(prediction(ours), prediction(theirs))
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from magictime_core.prompts import TAGS
+from magictime_core.diffusion.prompts import TAGS
 from training.config import load_config
 from training.footage import Clip
 from training.samples import Sampler, held_out_clips

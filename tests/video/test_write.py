@@ -7,7 +7,7 @@ import pytest
 from av.filter import Graph
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.ownership import BLANK_SEAL, is_sealed, seal
+from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.video import write
 from magictime_core.video.clips import Clip
 from magictime_core.video.encode import encode

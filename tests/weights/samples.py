@@ -5,8 +5,8 @@ import json
 import torch
 from safetensors.torch import save_file
 
-from magictime_core.model.card import Architecture
-from magictime_core.model.motion import MotionNetwork
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.weights.card import Architecture
 
 SMALL = Architecture(widths=(32, 32), attention_levels=1, blocks_per_level=1, heads=2, text_width=32, text_heads=2)
 FOUR_LEVELS = Architecture(widths=(32,) * 4, blocks_per_level=1, heads=2, text_width=32)

@@ -8,14 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.card import Architecture
-from magictime_core.model.layers import weighted_layers
-from magictime_core.model.unet import UNet
-from magictime_core.ownership import is_sealed
-from magictime_core.weights.adapter import Adapter, LoRA
+from magictime_core.util.ownership import is_sealed
+from magictime_core.weights.adapter import Adapter, LoRA, weighted_layers
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.bases import base_of
+from magictime_core.weights.card import Architecture
 from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.names import layer_name
 from magictime_core.weights.provenance import configured_scales

@@ -7,13 +7,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.card import Architecture
-from magictime_core.model.layers import layers_with_parameters, weighted_layers
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.unet import UNet
-from magictime_core.weights.adapter import merge, parameters_of
+from magictime_core.weights.adapter import layers_with_parameters, merge, parameters_of, weighted_layers
 from magictime_core.weights.adapter_files import read_adapter
+from magictime_core.weights.card import Architecture
 from magictime_core.weights.few_step import expert_of, few_step_sampling
 from magictime_core.weights.lora import read_lora
 from magictime_core.weights.models import card_of, own_adapters

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.card import Defaults, ModelCard
+from magictime_core.weights.card import Defaults, ModelCard
 from magictime_core.weights.checkpoint import read_checkpoint
 from magictime_core.weights.models import card_of, locate, read_card, write_card
 from magictime_core.weights.motion_files import write_motion_module

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from magictime_core.backbones.sd15.motion import MotionNetwork
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.motion import MotionNetwork
 from magictime_core.weights.motion_files import read_motion_module, require_no_temporal, write_motion_module
 from magictime_core.weights.summary import summarise
 from tests.weights.samples import FOUR_LEVELS, MOTION_LAYER, SMALL, motion_tensors, save

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.hashing import sha256
-from magictime_core.model.card import ModelCard
+from magictime_core.util.hashing import sha256
 from magictime_core.weights import fingerprint as fingerprints
 from magictime_core.weights import release
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.bases import Base, describe_base, public_name, resolve_base
+from magictime_core.weights.card import ModelCard
 from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import ADAPTER_KINDS, MODEL_PARTS
 from magictime_core.weights.models import MINI, own_adapters, write_card

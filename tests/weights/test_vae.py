@@ -9,12 +9,12 @@ import pytest
 import torch
 from PIL import Image
 
+from magictime_core.backbones.sd15 import pictures
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.forward import Forward
 from magictime_core.errors import MagicTimeError
-from magictime_core.model import pictures
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.card import Architecture
-from magictime_core.model.forward import Forward
-from magictime_core.model.tuning import best_ops
+from magictime_core.ops.dispatch import best_ops
+from magictime_core.weights.card import Architecture
 from magictime_core.weights.checkpoint import read_checkpoint
 from magictime_core.weights.models import card_of, locate
 from magictime_core.weights.summary import summarise

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from filelock import FileLock
 from PIL import Image, ImageDraw, ImageFont
 
-from magictime_core.files import atomic, exclusive
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.ownership import BLANK_SEAL, require_ours, seal
+from magictime_core import Pipeline
+from magictime_core.util.files import atomic, exclusive
+from magictime_core.util.ownership import BLANK_SEAL, require_ours, seal
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from ..config import Config, load_config, merged
@@ -99,13 +98,13 @@ class Study:
 
     def variant(self, name: str) -> tuple[list[Trial], list[Trial]]:
         """Its clips for time-lapse prompts, and for the same words without the tags."""
-        generator = load_generator(ModelChoice(self.model, adapters=self.trained(name), dtype=torch.float32))
-        return trials(generator, range(self.clips), "auto"), trials(generator, range(self.clips), "off")
+        pipeline = Pipeline.from_pretrained(self.model, adapters=self.trained(name), precision="float32")
+        return trials(pipeline, range(self.clips), "auto"), trials(pipeline, range(self.clips), "off")
 
     def sweep(self, steps: int) -> list[Trial]:
         """The model's own adapters, at this many sampling steps."""
-        generator = load_generator(ModelChoice(self.model, dtype=torch.float32))
-        return trials(generator, range(self.clips), "auto", steps=steps)
+        pipeline = Pipeline.from_pretrained(self.model, precision="float32")
+        return trials(pipeline, range(self.clips), "auto", steps=steps)
 
     def run(self, workers: int, start_worker: Callable[[], None]) -> str:
         """Write `results.md` and `strips.png`, and return the former."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from magictime_core.model.layers import Layer
+from magictime_core.ops.weights import Layer
 
 from .optimise import Budget, optimise, random_rows, working_precision
 from .scenes import Scenes, drawn_in_batches, random_scenes

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from magictime_core import schedule
-from magictime_core.model.autoencoder import Autoencoder
-from magictime_core.model.card import Architecture, Defaults, ModelCard
-from magictime_core.model.motion import MotionNetwork
-from magictime_core.model.unet import UNet
+from magictime_core.backbones.catalogue import sd15_schedule
+from magictime_core.backbones.sd15.autoencoder import Autoencoder
+from magictime_core.backbones.sd15.motion import MotionNetwork
+from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.video.choice import window_frames
+from magictime_core.weights.card import Architecture, Defaults, ModelCard
 from magictime_core.weights.checkpoint import PREFIXES
 from magictime_core.weights.container import write_weights
 from magictime_core.weights.models import write_card
@@ -44,6 +44,7 @@ CARD = ModelCard(
     noise_emphasis=2.5,
 )
 # Small latents leave the noisiest steps no layout to read, so that the network learns to invent one.
+SCHEDULE = sd15_schedule(CARD.objective)
 LATENT_DEVIATION = 0.5
 STILL_EMPHASIS, CLIP_EMPHASIS = 1.2, 2.0
 MAX_STILLS, MAX_CLIPS = 100_000, 3000
@@ -105,9 +106,8 @@ def denoising_loss(unet: UNet, motion: MotionNetwork | None, words: Words, pool:
     clean, (forward, dtype) = pool.latents[rows], working_precision(rows.device)
     pairs = words(words.roughened(pool.tokens[rows]).flatten(0, 1)).unflatten(0, (batch, 2))
     text = torch.lerp(pairs[:, 0], pairs[:, 1], pool.blend[rows].view(-1, 1, 1))
-    level = 1 - torch.rand(batch, device=rows.device) ** (CLIP_EMPHASIS if motion else STILL_EMPHASIS)
-    steps = (level * schedule.TRAINING_STEPS).long().clamp(max=schedule.TRAINING_STEPS - 1)
-    noisy, target = schedule.noised(clean, torch.randn_like(clean), steps, CARD.objective)
+    draws = torch.rand(batch, device=rows.device) ** (CLIP_EMPHASIS if motion else STILL_EMPHASIS)
+    noisy, steps, target = SCHEDULE.add_noise(clean, torch.randn_like(clean), draws)
     prediction = forward.unet(unet, motion, noisy.flatten(0, 1).to(dtype), steps, text.to(dtype), clean.shape[1])
     return (prediction.float() - target.flatten(0, 1)).square().mean()
 

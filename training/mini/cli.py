@@ -11,13 +11,13 @@ import typer
 from PIL import Image
 from typer import Option
 
+from magictime_core import Pipeline
 from magictime_core.cli.output import results, run, track
-from magictime_core.devices import choose_device
+from magictime_core.diffusion.prompts import TagChoice
 from magictime_core.errors import MagicTimeError
 from magictime_core.evaluation.intervals import Estimate
-from magictime_core.files import atomic, exclusive, read_json, write_json
-from magictime_core.generation import ModelChoice, load_generator
-from magictime_core.prompts import TagChoice
+from magictime_core.util.devices import choose_device
+from magictime_core.util.files import atomic, exclusive, read_json, write_json
 from magictime_core.video.write import check_output, write_video
 
 from ..config import load_config, merged
@@ -80,7 +80,7 @@ def score(model: Model = "mini", clips: Clips = 32, seed: Seed = 1000) -> None:
 
     def row(label: str, tags: TagChoice, temporal: float = 1) -> dict[str, Estimate]:
         seeds = track(range(seed, seed + clips), label)
-        return summary(trials(load_generator(ModelChoice(model, strengths={"temporal": temporal})), seeds, tags))
+        return summary(trials(Pipeline.from_pretrained(model, temporal_strength=temporal), seeds, tags))
 
     rows = {"tagged": row("Tagged", "on"), "untagged": row("Untagged", "off")}
     rows["no adapter T"] = row("No adapter T", "on", temporal=0)
@@ -90,10 +90,10 @@ def score(model: Model = "mini", clips: Clips = 32, seed: Seed = 1000) -> None:
 @app.command()
 def film(out: Path, model: Model = "mini", seed: Seed = 0, overwrite: bool = False) -> None:
     """Film the four subjects side by side, at twice their size, with a pause at the end."""
-    generator = load_generator(ModelChoice(model))
-    fps = generator.backbone.defaults.fps
+    pipeline = Pipeline.from_pretrained(model)
+    fps = pipeline.backbone.spec.defaults.fps
     check_output(out, overwrite, fps)
-    frames = np.concatenate([trial.frames for trial in trials(generator, range(seed, seed + 4), "auto")], axis=2)
+    frames = np.concatenate([trial.frames for trial in trials(pipeline, range(seed, seed + 4), "auto")], axis=2)
     write_video(
         out, [*map(enlarged, frames), *[enlarged(frames[-1])] * 4], fps, {"model": Path(model).name, "seed": seed}
     )

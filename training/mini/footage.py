@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from magictime_core.backbones.base import Backbone
+from magictime_core.backbones.base import Images
+from magictime_core.backbones.local import LocalBackbone
 
 from .. import footage
 from . import captions
@@ -104,7 +105,7 @@ class DrawnFootage:
         self.clips = [described(clip, number) for number, clip in enumerate(drawn)]
         self.encoded: dict[footage.View, torch.Tensor] = {}
 
-    def prepare(self, backbone: Backbone, views: Sequence[footage.View]) -> None:
+    def prepare(self, backbone: LocalBackbone, views: Sequence[footage.View]) -> None:
         self.backbone = backbone
         if backbone.device.type != "cpu":
             self.encode([view for view in views if view not in self.encoded])
@@ -115,11 +116,14 @@ class DrawnFootage:
                 self.encode([view])
         return torch.stack([self.encoded[view] for view in views])
 
+    def images(self, views: Sequence[footage.View]) -> Images:
+        return {}
+
     def encode(self, views: Sequence[footage.View]) -> None:
         if views:
             scenes = joined([self.drawn[view.clip].scenes(view.frames) for view in views])
             batches = drawn_in_batches(scenes, self.backbone.device)
-            latents = torch.cat([self.backbone.encode_video(pictures) for pictures in batches], dim=1)
+            latents = torch.cat([self.backbone.encode(pictures) for pictures in batches], dim=1)
             self.encoded.update(zip(views, latents.split([len(view.frames) for view in views], dim=1)))
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from magictime_core.backbones.sd15.forward import Forward
 from magictime_core.errors import MagicTimeError
-from magictime_core.model.forward import Forward
-from magictime_core.model.layers import Layer
-from magictime_core.model.weights import Affine, Weights
+from magictime_core.ops.weights import Affine, Layer, Weights
 
 from .muon import Muon, is_matrix
 

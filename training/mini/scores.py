@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from magictime_core import Pipeline
+from magictime_core.diffusion.prompts import TagChoice
 from magictime_core.evaluation.change import Change, measure
 from magictime_core.evaluation.intervals import Estimate, bootstrap
-from magictime_core.generation import Generator
-from magictime_core.prompts import TagChoice
 
 from .captions import prompt
 from .judge import Verdict, judge
@@ -41,11 +41,11 @@ class Trial:
         }
 
 
-def trials(generator: Generator, seeds: Iterable[int], tags: TagChoice, **settings: Any) -> list[Trial]:
+def trials(pipeline: Pipeline, seeds: Iterable[int], tags: TagChoice, **settings: Any) -> list[Trial]:
     """One clip for each seed, asking for each subject and colour in turn."""
     results = []
     for seed, (subject, colour) in zip(seeds, itertools.cycle(ASKS)):
-        frames = generator.generate(generator.request(prompt(subject, colour), seed, tags, **settings))
+        frames = pipeline(prompt(subject, colour), seed=seed, tags=tags, **settings).frames
         results.append(Trial(subject, colour, frames, judge(frames), measure(frames)))
     return results
 

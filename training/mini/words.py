@@ -6,9 +6,9 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from magictime_core.model import text
-from magictime_core.model.card import Architecture
-from magictime_core.model.layers import Layer
+from magictime_core.backbones.sd15 import text
+from magictime_core.ops.weights import Layer
+from magictime_core.weights.card import Architecture
 
 RANK = 8
 CAPTION_DROPOUT = 0.1
@@ -18,7 +18,7 @@ LONGEST_PREFIX, LONGEST_SUFFIX = 14, 60
 
 @cache
 def token_row(caption: str) -> Tensor:
-    return text.tokenize(caption, official=True)[0]
+    return text.tokenize([(caption, 1.0)], cut=True)[0][0]
 
 
 def token_rows(captions: Sequence[str]) -> Tensor:

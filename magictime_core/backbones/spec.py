@@ -1,0 +1,82 @@
+"""What is known of a model without downloading it. Importing this does not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..diffusion.schedules import Schedule
+from ..diffusion.steps import SolverName
+from ..errors import MagicTimeError
+from ..weights.card import Defaults
+
+MAX_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Settings(Defaults):
+    """Everything that has a default of the model's own."""
+
+    solver: SolverName = "ddim"
+    shift: float | None = None  # for flow matching
+    high_noise_cfg: float | None = None  # for the first of two experts
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One row of the catalogue. The defaults are those of most video transformers."""
+
+    name: str
+    family: str  # as in adapters' metadata
+    backbone: str  # the module and class that run it
+    defaults: Settings
+    schedule: Schedule
+    source: str = ""  # a hub repository or a folder
+    marks: Mapping[str, object] = field(default_factory=dict)  # how its configuration tells it from its relatives
+
+    latent_channels: int = 16
+    spatial_ratio: int = 8  # pixels to a latent's side
+    temporal_ratio: int = 4  # frames to a latent frame, after the first
+    noise_by_frame: bool = False  # the order in which the authors' code draws noise, so that a seed means the same
+    frame_step: int = 4  # a clip has one frame more than a multiple of this
+    max_frames: int = 1025
+    size_step: int = 16
+    min_side: int = 16
+    least_area: float = 1 / 4  # of the default size, below which the model has seen nothing
+    text_tokens: int | None = None  # None for any length
+    expert_boundary: float | None = None  # with two experts, the first takes the timesteps from this share up
+
+    stages: bool = True
+    start_image: Literal["optional", "required"] = "optional"
+    end_image: Literal["no", "optional", "required"] = "no"
+    # How it learned to take pictures: beside the noise, or as a clean first frame. Otherwise they are keyframes.
+    image_input: Literal["channels", "first_frame"] | None = None
+
+    def latent_shape(self, frames: int, width: int, height: int) -> tuple[int, int, int, int]:
+        length = (frames - 1) // self.temporal_ratio + 1
+        return self.latent_channels, length, height // self.spatial_ratio, width // self.spatial_ratio
+
+    def check_shape(self, frames: int, width: int, height: int) -> None:
+        step = self.frame_step
+        if not 1 <= frames <= self.max_frames or (frames - 1) % step:
+            counts = f"1, {step + 1}, {2 * step + 1} and so on up" if step > 1 else "1"
+            raise MagicTimeError(
+                f"{self.name} makes {counts} to {self.max_frames} frames, not {frames}. "
+                f"For a longer video keep {self.defaults.frames}, and set --seconds."
+            )
+        if any(not self.min_side <= side <= MAX_SIDE or side % self.size_step for side in (width, height)):
+            raise MagicTimeError(
+                f"{self.name} cannot make {width}x{height}. "
+                f"Width and height must be multiples of {self.size_step} from {self.min_side} to {MAX_SIDE}."
+            )
+
+    def untrained(self, frames: int, width: int, height: int) -> list[str]:
+        """A warning for each way in which a clip lies outside what the model learned."""
+        own, warnings = self.defaults, []
+        if frames > own.frames:
+            warnings.append(
+                f"This model learned clips of {own.frames} frames, and {frames} may come out washed out or repeat the "
+                f"change. For a longer video keep {own.frames} and interpolate."
+            )
+        if not self.least_area <= width * height / (own.width * own.height) <= 4:
+            warnings.append(f"This model learned at {own.width}x{own.height}, and {width}x{height} is far from that.")
+        return warnings

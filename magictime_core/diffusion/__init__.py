@@ -1,0 +1,1 @@
+"""Diffusion as functions on tensors, for any model. Latents are [channels, frames, height, width]."""

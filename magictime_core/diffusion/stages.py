@@ -1,0 +1,106 @@
+"""Prompts that name their stages: "a red flower: a closed bud -> half open @30% -> in full bloom"."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import MagicTimeError
+from .prompts import checked, with_tags
+
+MAX_STAGES = 32
+ARROW = re.compile(r"--?>|→")
+SUBJECT_END = re.compile(r":\s")
+POINT = re.compile(r"@\s*(-?\d+(?:[.,]\d+)?)\s*(%?)[\s.,]*$")
+
+
+class Stage(NamedTuple):
+    text: str  # a whole prompt, with the tags and the subject
+    point: float  # where in the clip it holds, from 0 to 1
+
+
+def read_stages(prompt: str, tags: str = "") -> tuple[Stage, ...]:
+    """A prompt with no arrow outside its brackets has no stages."""
+    first, *others = split_outside_brackets(checked(prompt), ARROW)
+    if not others:
+        return ()
+    if len(others) >= MAX_STAGES:
+        raise MagicTimeError(f"A prompt may have {MAX_STAGES} stages; this one has {len(others) + 1}.")
+    *subject, first = split_outside_brackets(first, SUBJECT_END)
+    texts, points = zip(*map(text_and_point, [first, *others]))
+    lead = f"{': '.join(subject).strip()}, " if subject else ""
+    return tuple(Stage(with_tags(lead + text, tags), point) for text, point in zip(texts, spread(points)))
+
+
+def split_outside_brackets(text: str, separator: re.Pattern[str]) -> list[str]:
+    """A bracket that is never closed hides nothing."""
+    hidden, opened = np.zeros(len(text), bool), []
+    for place, character in enumerate(text):
+        if character in "([{":
+            opened.append(place)
+        elif character in ")]}" and opened:
+            hidden[opened.pop() : place] = True
+    cuts = [match.span() for match in separator.finditer(text) if not hidden[match.start()]]
+    return [text[before[1] : after[0]] for before, after in pairwise([(0, 0), *cuts, (len(text), len(text))])]
+
+
+def text_and_point(stage: str) -> tuple[str, float | None]:
+    match = POINT.search(stage)
+    text = (stage[: match.start()] if match else stage).strip()
+    if not text:
+        raise MagicTimeError('A stage of the prompt is empty. Write stages as "a closed bud -> in full bloom".')
+    if not match:
+        return text, None
+    percent = float(match[1].replace(",", "."))
+    if not match[2] or not 0 <= percent <= 100:
+        raise MagicTimeError(f'The stage "{text[:40]}" needs a point from @0% to @100%, not {match[0].strip()[:20]}.')
+    return text, percent / 100
+
+
+def spread(given: Sequence[float | None]) -> list[float]:
+    """Stages without a point share the time between their neighbours evenly."""
+    known = {0: 0.0, len(given) - 1: 1.0} | {number: point for number, point in enumerate(given) if point is not None}
+    numbers, places = zip(*sorted(known.items()))
+    points = np.interp(range(len(given)), numbers, places).tolist()
+    if any(later <= earlier for earlier, later in pairwise(points)):
+        found = ", ".join(f"{100 * point:.4g}%" for point in points)
+        raise MagicTimeError(f"Each stage must come later than the one before, but these are at {found}.")
+    return points
+
+
+def stack_stages(embeddings: Sequence[Tensor]) -> Tensor:
+    """Embeddings [1, tokens, width] as [stages, tokens, width]. Shorter ones repeat to the length of the longest."""
+    longest = max(embedding.shape[1] for embedding in embeddings)
+    return torch.cat([embedding[:, torch.arange(longest) % embedding.shape[1]] for embedding in embeddings])
+
+
+def shares(points: Sequence[float], frames: int) -> Tensor:
+    """[frames, stages]. Each frame is shared between the two stages that it lies between."""
+    columns = [np.interp(np.linspace(0, 1, frames), points, only) for only in np.eye(len(points))]
+    return torch.from_numpy(np.stack(columns, axis=1)).float()  # Apple's GPUs have no float64
+
+
+def blend(embeddings: Tensor, points: Sequence[float], frames: int) -> Tensor:
+    """[stages, tokens, width] to [frames, tokens, width], for a model that reads a text for each frame."""
+    return torch.tensordot(shares(points, frames).to(embeddings), embeddings, dims=1)
+
+
+def relay(embeddings: Tensor, points: Sequence[float], frames: int) -> tuple[Tensor, Tensor]:
+    """Stages for a model that reads one text, padded with zeros, after Prompt Relay (arXiv 2604.10030).
+
+    Gives all stages in one text [1, tokens, width], and a bias [frames, tokens] for its attention logits. The bias is
+    the log of each stage's share, so a frame that lies on a stage attends exactly as if that stage were the prompt.
+    """
+    filled, room = embeddings.any(-1), embeddings.shape[1]
+    lengths, weights = filled.sum(1).cpu(), shares(points, frames)
+    spare = room - int(lengths.sum())
+    if spare < 1:
+        raise MagicTimeError(f"The stages have {room - spare} tokens in all, and this model reads {room - 1}.")
+    padding = (room - weights @ lengths.float()) / spare  # the few that are left stand in for all of a stage's own
+    bias = torch.cat([weights.repeat_interleave(lengths, 1), padding[:, None].expand(-1, spare)], 1).log()
+    text = torch.nn.functional.pad(embeddings[filled], (0, 0, 0, spare))
+    return text[None], bias.clamp(min=-1e4).to(embeddings)

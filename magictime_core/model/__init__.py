@@ -1,1 +1,0 @@
-"""The SD1.5 family: plain module trees, one forward pass, and the operations that it runs on."""

@@ -1,0 +1,1 @@
+"""Operations in torch and in Triton, the choice between them, and CUDA graphs."""

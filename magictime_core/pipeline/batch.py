@@ -1,0 +1,91 @@
+"""Many videos in one run, each to its own file, and picking such a run up where it stopped."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import MagicTimeError
+from ..util.ownership import require_apart
+from ..video.write import check_output, write_video
+from .options import ModelChoice, Request, input_files
+from .pipeline import Pipeline
+from .records import CIRCUMSTANCES, differences, read_record
+from .settings import settings_for
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[str, int], Callable[..., None]]  # given a label and a total, it returns what advances a new bar
+
+
+class Job(NamedTuple):
+    path: Path
+    choice: ModelChoice
+    request: Request
+    where: str = ""  # its file and line, to begin a message with
+
+
+def generate_all(jobs: Sequence[Job], progress: Progress, overwrite: bool, resume: bool) -> list[dict[str, Any]]:
+    """The path, record and scores of each video that was made. All are checked before any model is downloaded."""
+    pipelines = checked_pipelines(jobs, overwrite or resume)
+    for job in jobs:
+        with blaming(job):
+            pipelines[job.choice].check_length(job.request)
+    if resume:
+        jobs = [job for job in jobs if not is_done(job, pipelines[job.choice], overwrite)]
+    if not jobs:
+        return []
+    made, advance = [], progress("Sampling", sum(pipelines[job.choice].step_count(job.request) for job in jobs))
+    for choice, pipeline in pipelines.items():  # one model in memory at a time, and each loaded once
+        for job in (job for job in jobs if job.choice == choice):
+            video = pipeline.stream(job.request, advance)
+            frames = video if job.request.seconds is None else counted(video, progress("Interpolating", len(video)))
+            write_video(job.path, frames, video.fps, video.record, overwrite=overwrite)
+            made.append({"path": str(job.path), **video.record} | ({"scores": video.scores} if video.scores else {}))
+        pipeline.unload()
+    return made
+
+
+def checked_pipelines(jobs: Sequence[Job], may_exist: bool) -> dict[ModelChoice, Pipeline]:
+    require_apart((job.path for job in jobs), {path for job in jobs for path in input_files(job.choice, job.request)})
+    pipelines: dict[ModelChoice, Pipeline] = {}
+    warnings: list[str] = []
+    for job in jobs:
+        with blaming(job):
+            pipeline = pipelines[job.choice] = pipelines.get(job.choice) or Pipeline(job.choice)
+            warnings += pipeline.check(job.request)
+        check_output(job.path, may_exist, settings_for(job.request, pipeline.spec).fps)
+    for warning in dict.fromkeys(warnings):
+        log.warning(warning)
+    return pipelines
+
+
+def is_done(job: Job, pipeline: Pipeline, overwrite: bool) -> bool:
+    """What an interrupted run wrote must be what is asked for now, or old and new clips would be mixed."""
+    if not (job.path.is_file() or any(job.path.glob("[!.]*"))):
+        return False
+    changed = differences(read_record(job.path), pipeline.record(job.request))
+    reasons = [reason for name, reason in changed.items() if name not in CIRCUMSTANCES]
+    if reasons and not overwrite:
+        raise MagicTimeError(
+            f"{job.path} was made differently: {'; '.join(reasons)}. Use the same settings and files, or add "
+            "--overwrite to make such clips again."
+        )
+    return not reasons
+
+
+def counted(frames: Iterable[np.ndarray], advance: Callable[..., None]) -> Iterator[np.ndarray]:
+    for frame in frames:
+        yield frame
+        advance()
+
+
+@contextmanager
+def blaming(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except MagicTimeError as error:
+        raise MagicTimeError(f"{job.where}: {error}" if job.where else str(error)) from error

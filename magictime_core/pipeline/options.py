@@ -1,0 +1,147 @@
+"""Every option of generating, declared once. The command, prompt lists, records and `Pipeline` all read them here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from ..diffusion.prompts import TagChoice
+from ..diffusion.steps import Preset, SolverName
+from ..errors import MagicTimeError
+from ..weights.sources import Source, parse_source
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL import Image
+
+Picture: TypeAlias = "str | Path | Image.Image | np.ndarray"
+PrecisionName = Literal["float16", "bfloat16", "float32"]
+
+MODEL, SAMPLING, DIRECTING, RARE = "Model", "Sampling", "Directing", "Rarely needed"
+RESTYLE_STRENGTH = 0.4
+MAX_SEED = 2**64 - 1
+
+
+def option(written: object, group: str, text: str, default: Any = None, flags: str | None = None) -> Any:
+    """`written` is the option's type where it is typed as text: on the command line, or in a table."""
+    return field(default=default, metadata={"type": written, "group": group, "help": text, "flags": flags})
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """What to generate with. Adapters know their model; with neither, it is the release."""
+
+    model: str | None = option(str, MODEL, "release (the default), mini, another name, or a folder.")
+    style: str | None = option(str, MODEL, "RealisticVision (the default), ToonYou or RcnzCartoon.")
+    checkpoint: Path | None = option(Path, MODEL, "Your own SD1.5 checkpoint.")
+    vae: str | None = option(str, MODEL, "A VAE in place of the model's: a file, or a hub repository.")
+    adapters: Sequence[Source] = option(list[str], MODEL, "FOLDER_OR_FILE[@STRENGTH], as trained. Repeatable.", ())
+    lora: Sequence[Source] = option(list[str], MODEL, "FILE[@STRENGTH]: an ordinary LoRA. Repeatable.", ())
+    spatial_strength: float = option(float, MODEL, "Adapter S: 1 as trained (the default), 0 for none.", 1.0)
+    temporal_strength: float = option(float, MODEL, "Adapter T: likewise.", 1.0)
+    text_strength: float = option(float, MODEL, "The text adapter: likewise.", 1.0)
+    motion_module: Path | None = option(Path, RARE, "Your own AnimateDiff motion module.")
+    motion_has_temporal: bool | None = option(
+        bool, RARE, "Whether it already contains T.", flags="--motion-has-temporal/--motion-lacks-temporal"
+    )
+    spatial_scale: float | None = option(float, RARE, "Alpha / rank, if the file does not say.")
+    temporal_scale: float | None = option(float, RARE, "Likewise.")
+    text_scale: float | None = option(float, RARE, "Likewise.")
+    device: str | None = option(str, RARE, "Such as cpu or cuda:1. Default: the fastest.")
+    precision: PrecisionName | None = option(PrecisionName, RARE, "Default: half on CUDA.")
+
+    def __post_init__(self) -> None:
+        """Paths may be given as text and the other way round, and one adapter needs no list."""
+        for name, kind in ("model", str), ("vae", str), ("checkpoint", Path), ("motion_module", Path):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, kind(value))
+        for name in "adapters", "lora":
+            object.__setattr__(self, name, tuple(map(parse_source, as_list(getattr(self, name)))))
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One video. What is None takes the model's own value."""
+
+    prompt: str = ""
+    negative: str | None = option(str, SAMPLING, "What to steer away from. Default: the model's.")
+    tags: TagChoice = option(TagChoice, SAMPLING, "Put the time-lapse tags first. auto follows the adapters.", "auto")
+    official: bool = option(
+        bool, SAMPLING, "Read prompts as the authors do: plain, and cut if long.", False, "--official"
+    )
+    seed: int = option(int, SAMPLING, "One seed gives one clip. Default: 0.", 0)
+    steps: int | None = option(int, SAMPLING, "Default: the model's, 25 for the release.")
+    cfg: float | None = option(float, SAMPLING, "Guidance. Default: the model's, 8 for the release.")
+    frames: int | None = option(int, SAMPLING, "Frames to generate. Default: the model's, 16 for the release.")
+    size: str | int | tuple[int, int] | None = option(str, SAMPLING, "WIDTHxHEIGHT. Default: the model's.")
+    best_of: int = option(int, SAMPLING, "Try this many seeds, and keep the clip that scores best.", 1)
+    preset: Preset = option(Preset, SAMPLING, "draft does about a third of the work, to try a prompt.", "standard")
+    solver: SolverName | None = option(SolverName, SAMPLING, "Default: the model's, or a few-step LoRA's.")
+    shift: float | None = option(float, SAMPLING, "Wan: higher spends more steps on the layout. Default: the model's.")
+    start_image: Picture | None = option(Path, DIRECTING, "A picture to start on.")
+    end_image: Picture | None = option(Path, DIRECTING, "A picture to end on.")
+    then: Sequence[str] = option(list[str], DIRECTING, "The prompt of a further chapter. Repeatable.", ())
+    restyle: str | Path | np.ndarray | None = option(Path, DIRECTING, "A real time-lapse to redraw.")
+    restyle_strength: float | None = option(
+        float, DIRECTING, f"Near 0 keeps it, 1 ignores it. Default: {RESTYLE_STRENGTH}."
+    )
+    seconds: float | None = option(float, DIRECTING, "Interpolate the video to this length.")
+    fps: float | None = option(float, DIRECTING, "Frames a second. Default: the model's, or 24 with --seconds.")
+    high_noise_cfg: float | None = option(float, RARE, "Guidance for the first of Wan 2.2's experts. Default: --cfg.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "then", tuple(as_list(self.then)))
+        for name in PICTURES:
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, Path(value))
+
+
+PICTURES = "start_image", "end_image", "restyle"
+OPTIONS: dict[str, Field] = {each.name: each for each in (*fields(ModelChoice), *fields(Request)) if each.metadata}
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    return [value] if isinstance(value, str | Path | Source) else value or []
+
+
+def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:
+    model = {each.name for each in fields(ModelChoice)}
+    choice = ModelChoice(**{name: value for name, value in options.items() if name in model})
+    return choice, Request(**{name: value for name, value in options.items() if name not in model})
+
+
+def overridden(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` with `changes`, less what was only chosen to go with an option that has changed."""
+    stale = {name for changed in changes for name in FOLLOWERS.get(changed, ())}
+    return {name: value for name, value in options.items() if name not in stale} | dict(changes)
+
+
+FOLLOWERS = {"cfg": ("high_noise_cfg",), "style": ("checkpoint",), "checkpoint": ("style",)}
+
+
+def input_files(choice: ModelChoice, request: Request) -> Iterator[Path]:
+    values = [
+        *vars(choice).values(),
+        *vars(request).values(),
+        *(each.path for each in (*choice.adapters, *choice.lora)),
+    ]
+    return (value for value in values if isinstance(value, Path))
+
+
+def parse_size(size: str | int | Sequence[int]) -> tuple[int, int]:
+    text = str(size) if isinstance(size, str | int) else "x".join(map(str, size))
+    match = re.fullmatch(r"\s*(\d{1,6})\s*(?:[x×*]\s*(\d{1,6})\s*)?", text, re.IGNORECASE)
+    if not match:
+        raise MagicTimeError(f"--size takes a width and a height, such as 512x768, not {size}.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def with_seed(request: Request, offset: int) -> Request:
+    return replace(request, seed=(request.seed + offset) % (MAX_SEED + 1))
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,1 @@
+"""What every part shares: safe files, tables, pages, hashes, threads and devices."""
