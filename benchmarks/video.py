@@ -45,7 +45,7 @@ def rows(quick: bool) -> Iterator[Row]:
 
 
 def make_video(folder: Path, size: Size, frames: int) -> Path:
-    """One encoded pan, repeated without encoding it again. Every repeat begins with a cut."""
+    """One encoded pan, repeated without encoding it again."""
     width, height = size
     once, path = folder / f"shot-{height}.mp4", folder / f"{height}-{frames}.mp4"
     if not once.exists():

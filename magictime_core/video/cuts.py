@@ -1,5 +1,6 @@
 """Cascade preprocessing without a model: a pixel test proposes cuts, and the picture's structure confirms them."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise, product
@@ -10,6 +11,7 @@ from PIL import Image
 
 from .clips import Clip
 from .fades import find_fades
+from .false_cuts import is_bump, is_interruption
 from .read import probe, size_within, stream_frames
 from .resemblance import SIDE, Looks, products
 
@@ -18,6 +20,8 @@ SIMILARITY = 0.5  # the resemblance below which two frames show different things
 LASTING = 3  # frames on each side of a cut, none of which may resemble any on the other side
 JUMP, JUMP_RATIO = 0.25, 4  # a jump cut loses this much resemblance, and this many times what any step near it loses
 STEADY_LIGHT = 1.1  # a greater change of brightness could itself explain a jump
+HELD = 0.97  # the resemblance that noise and flicker leave to a picture that is held for several frames
+REPEATS = 4  # frames for which a change of frame rate holds a picture; a slideshow holds it longer
 BLACK_PEAK = 20  # the brightest spot of a black frame, in levels
 FADE_FRAMES, FADED_LEVEL = 48, 32  # beside black, frames this near and this dim count as part of a fade to it
 BLOCK, MARGIN = 2048, 256  # frames judged at once, and the context kept on either side of them
@@ -92,7 +96,11 @@ def _middle(first: int, last: int) -> int:
 
 def _scan_block(thumbnails: np.ndarray, difference: float, similarity: float) -> Scan:
     looks = Looks(thumbnails)
-    fades = find_fades(looks, similarity)
+    fades = [
+        (first, last)
+        for first, last in find_fades(looks, similarity)
+        if not is_interruption(looks, first - 1, last + 1, similarity)
+    ]
     cuts = [
         cut
         for cut in _hard_cuts(thumbnails, looks, difference, similarity)
@@ -121,13 +129,44 @@ def _difference(first: np.ndarray, second: np.ndarray) -> float:
 def _hard_cuts(thumbnails: np.ndarray, looks: Looks, difference: float, similarity: float) -> list[int]:
     """Black and white frames show nothing, so the frames on either side of them are compared with each other."""
     shown = np.flatnonzero(~looks.blank).tolist()
+    pictures = _new_pictures(looks, shown)
     cuts: list[int] = []
     for position in range(2, len(shown) - 1):  # one stray frame at either end is not a shot
         before, after = shown[max(0, position - LASTING - 1) : position], shown[position : position + LASTING + 1]
-        proposed = _difference(thumbnails[before[-1]], thumbnails[after[0]]) > difference
-        if proposed and _is_cut(looks, before, after, similarity):
-            cuts = [*(cuts[:-1] if cuts and cuts[-1] == before[-1] else cuts), after[0]]
+        last, first = before[-1], after[0]
+        if (
+            _difference(thumbnails[last], thumbnails[first]) > difference
+            and _is_cut(looks, before, after, similarity)
+            and not _is_next_slide(looks, pictures, last, first, similarity)
+            and not is_bump(looks, last, first)
+            and not is_interruption(looks, last, first, similarity)
+        ):
+            cuts = [*(cuts[:-1] if cuts and cuts[-1] == last else cuts), first]
     return cuts
+
+
+def _new_pictures(looks: Looks, shown: list[int]) -> list[int]:
+    """The frames that do not merely repeat a picture."""
+    pictures = shown[:1]
+    for number in shown:
+        if products(looks.structure[pictures[-1]], looks.structure[number]) < HELD:
+            pictures.append(number)
+    return pictures
+
+
+def _is_next_slide(looks: Looks, pictures: list[int], last: int, first: int, similarity: float) -> bool:
+    """Where each picture is held, every step stands out among the frames. It must do so among the pictures too."""
+    place = bisect_left(pictures, first)
+    earlier, later = pictures[max(0, place - LASTING - 1) : place], pictures[place : place + LASTING + 1]
+    steps = list(pairwise(earlier + later))
+    if len(steps) < LASTING or later[:1] != [first]:
+        return False
+    brief = median(two - one for one, two in steps) <= REPEATS
+    one_scene = brief or 2 * sum(looks.same_scene(*step, similarity) for step in steps) > len(steps)
+    # A texture may be scrambled at one step in several, while its colours stay in place.
+    others = (step for step in steps if step[1] != first)
+    restless = looks.same_layout(last, first) and any(looks.unrelated(*step, similarity) for step in others)
+    return one_scene and (restless or not _is_cut(looks, [*earlier[:-1], last], later, similarity))
 
 
 def _is_cut(looks: Looks, before: list[int], after: list[int], similarity: float) -> bool:

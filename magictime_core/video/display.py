@@ -52,7 +52,8 @@ def _scaling(frame: av.VideoFrame, width: int, height: int, rough: bool, hdr: bo
     matrix = MATRICES.get(frame.colorspace, untagged)
     averaged = rough and frame.width >= 2 * width  # FFmpeg 7's `area` shifts what it enlarges, as it would the colour
     flags = f"{'area' if averaged else 'bicubic+accurate_rnd'}+full_chroma_int"
-    to_rgb = f"scale={width}:{height}:in_color_matrix={matrix}:in_chroma_loc={siting}:flags={flags}:threads={1 if rough else 0}"
+    colour = f"in_color_matrix={matrix}:in_chroma_loc={siting}"
+    to_rgb = f"scale={width}:{height}:{colour}:flags={flags}:threads={1 if rough else 0}"
     if rough and frame.width > 2 * ROUGH_SAMPLES * width:
         return [f"scale={ROUGH_SAMPLES * width}:{ROUGH_SAMPLES * height}:flags=neighbor:threads=1", to_rgb]
     return [to_rgb]

@@ -19,7 +19,7 @@ from ..errors import MagicTimeError
 from ..util.threads import ahead, frame_threads
 from .animations import is_animation
 from .clips import PHOTO_SUFFIXES, VIDEO_SUFFIXES, Box, Clip, LeftOut, OnDamage, Size
-from .pictures import UnreadablePictureError, open_picture, read_picture, upright_size, white_level
+from .pictures import UnreadablePictureError, open_picture, picture_size, read_picture, upright_size, white_level
 from .shooting_order import LAST_NUMBER, in_shooting_order, shooting_time
 
 CARD_FOLDER = re.compile(r"[1-9]\d\d[A-Z\d_]{5}")  # as the DCF standard names them: 100CANON, 101_PANA
@@ -53,7 +53,10 @@ class PhotoFolder:
         if not sizes:
             first = self.photos[0]
             raise MagicTimeError(f"No photo in {first.parent} can be read: {first.name} {self.headers[first].fault}.")
-        return sizes.most_common(1)[0][0]
+        usual = sizes.most_common(1)[0][0]
+        with suppress(UnreadablePictureError):  # a PNG may keep its orientation behind its pixels
+            return picture_size(next(path for path in self.photos if self.headers[path].size == usual))
+        return usual
 
     @cached_property
     def white(self) -> int | None:

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -54,7 +55,9 @@ def displayed(
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
     profile, white = image.info.get("icc_profile"), white or white_level(image)
     image.info.pop("exif", None)  # already read; Pillow would write it out again, and fails on some cameras' tags
-    upright = _eight_bits_opaque(ImageOps.exif_transpose(image), white)
+    image.load()  # which turns a TIFF upright
+    turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1  # turning makes a copy even if it does nothing
+    upright = _eight_bits_opaque(ImageOps.exif_transpose(image) if turned else image, white)
     if crop:
         shrunk = upright.width / full_width
         upright = upright.crop((left * shrunk, top * shrunk, right * shrunk, bottom * shrunk))
@@ -99,7 +102,7 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError as error:
         fault = "is damaged, or is not a picture such as JPEG or PNG" if path.stat().st_size else "is empty"
         raise UnreadablePictureError(path, fault) from error
-    except (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError, LookupError, RuntimeError, struct.error) as error:
         refusal = getattr(error, "strerror", None)
         fault = f"cannot be read: {refusal}" if refusal else "is cut off or damaged"
         raise UnreadablePictureError(path, fault) from error
@@ -138,7 +141,7 @@ def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile:
         with suppress(ImageCms.PyCMSError):
             image = ImageCms.applyTransform(image, _to_srgb(profile, image.mode)) or image
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @lru_cache(maxsize=4)

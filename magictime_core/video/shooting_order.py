@@ -12,6 +12,11 @@ from PIL import ExifTags, Image
 from .clips import natural_order
 
 Tag = ExifTags.Base
+TIME_TAGS = (
+    (Tag.DateTimeOriginal, Tag.SubsecTimeOriginal, Tag.OffsetTimeOriginal),
+    (Tag.DateTimeDigitized, Tag.SubsecTimeDigitized, Tag.OffsetTimeDigitized),
+    (Tag.DateTime, Tag.SubsecTime, Tag.OffsetTime),  # an editor, which signs as Software, puts its own time here
+)
 YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)[-._ ](\d\d?)[-._ ]((?:19|20)\d\d)(?!\d)")
 LAST_NUMBER = re.compile(r"(\d+)\D*$")
 ROLLOVER_GAP = 100  # photos that may have been deleted around the point where a counter starts again
@@ -19,17 +24,13 @@ ROLLOVER_GAP = 100  # photos that may have been deleted around the point where a
 
 def shooting_time(exif: Image.Exif) -> datetime | None:
     """With a time zone where the camera gives one, so that the end of summer time shuffles nothing."""
-    tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-    names = [("DateTimeOriginal", "Original"), ("DateTimeDigitized", "Digitized")]
-    if Tag.Software not in tags:  # an editor puts the time of its edit here
-        names.append(("DateTime", ""))
-    for name, ending in names:
-        whole, fraction, zone = (
-            str(tags.get(Tag[each], "")).strip("\0 ") for each in (name, f"SubsecTime{ending}", f"OffsetTime{ending}")
-        )
-        fraction = fraction if fraction.isdecimal() else "0"
-        zone = zone if re.fullmatch(r"[+-]\d\d:\d\d", zone) else ""
-        with suppress(ValueError):  # a camera whose clock was never set writes zeros or blanks
+    for tags in TIME_TAGS[:-1] if Tag.Software in exif else TIME_TAGS:
+        # A clock that was never set gives zeros or blanks, and Pillow trips over damaged tags.
+        with suppress(ValueError, LookupError):
+            details = exif.get_ifd(ExifTags.IFD.Exif)
+            whole, fraction, zone = (str(details.get(tag) or exif.get(tag, "")).strip("\0 ") for tag in tags)
+            fraction = fraction if fraction.isdecimal() else "0"
+            zone = zone if re.fullmatch(r"[+-]\d\d:\d\d", zone) else ""
             return datetime.fromisoformat(f"{whole.replace(':', '-', 2)}.{fraction}{zone}")
     return None
 

@@ -35,6 +35,8 @@ MAX_OPENING = 1000  # packets remembered while waiting for the first frame
 SELF_DESCRIBING = (".mp4", ".m4v", ".mov", ".webm")
 # Older PyAV fails on a tag that is not UTF-8 unless it is told not to. PyAV 19 never does, and has no such argument.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if hasattr(InputContainer, "metadata_errors") else {}
+# Given options for decoders, older PyAV crashes the process on a file whose streams appear late, as in .mpg and .flv.
+PROBES_WITH_OPTIONS = tuple(map(int, av.__version__.split(".")[:2])) >= (18, 1)
 LANDMARK_SPACING = 16  # frames, at least; fewer are quicker to decode than to seek past
 MISSING_FRAMES = 2.5  # by which a header may be out through rounding and reordering
 
@@ -63,10 +65,13 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     limit = {"max_pixels": str(MAX_VIDEO_PIXELS)}
     skipping = "all" if path.suffix.lower() in SELF_DESCRIBING else "default"
-    options = {"format_whitelist": CONTAINERS, "skip_frame": skipping, **limit}
+    options = {"skip_frame": skipping, **limit} if PROBES_WITH_OPTIONS else {}
+    whitelist = {"format_whitelist": CONTAINERS}
     try:
         # An absolute path cannot be taken for a protocol, as "12:30.mp4" would be.
-        with av.open(str(path.absolute()), "r", options=options, **LENIENT_TAGS) as container:
+        with av.open(
+            str(path.absolute()), "r", options=options, container_options=whitelist, **LENIENT_TAGS
+        ) as container:
             streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise MagicTimeError(f"{path} holds no video that can be decoded.")

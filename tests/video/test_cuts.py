@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.video import cuts
 from magictime_core.video.clips import Clip
-from magictime_core.video.cuts import find_cuts
+from magictime_core.video.cuts import find_cuts, stream_thumbnails
 from magictime_core.video.extract import Cascade, scan_clip
 from magictime_core.video.paper_cuts import clip_embedder, find_paper_cuts
 from tests.video.made import scene, shot
@@ -61,6 +62,65 @@ def test_a_jump_within_one_scene_and_a_cut_through_black():
     jumped[10:, :, :40] = scene(5)[:, :40]
     assert find_cuts(jumped).cuts == [10]
     assert find_cuts([*shot(0), *lit(shot(0, 5), 0), *shot(1)]).cuts == [25]
+
+
+def test_no_shot_starts_or_ends_in_black():
+    black = lit(shot(0, 5), 0)
+    assert find_cuts([*black, *shot(0), *black, *shot(1), *black]).shots() == [range(5, 25), range(30, 50)]
+    gains = np.interp(range(60), [0, 20, 40, 59], [0, 1, 1, 0])
+    (kept,) = find_cuts(lit(shot(0, 60), gains)).shots()
+    assert 0.2 < gains[kept[0]] < 0.4 and 0.2 < gains[kept[-1]] < 0.4
+
+
+def test_a_seedling_on_a_black_ground_is_not_black():
+    frames = np.zeros((30, 96, 96, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        frame[92 - 3 * number :, 46 : 48 + number // 3] = 60, 160, 40
+    assert find_cuts(frames).shots() == [range(30)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("hold", [2, 8, 50])
+def test_held_pictures_of_one_scene_are_no_cuts_but_a_new_scene_is(seed, hold):
+    def slides(seed):
+        pictures = np.stack([scene(seed)] * 7)
+        for number in range(1, 7):
+            left = 48 * (number % 2)
+            pictures[number:, :, left : left + 40] = scene(seed + 100 * number)[:, :40]
+        return pictures.repeat(hold, 0)
+
+    assert find_cuts([*slides(seed), *slides(seed + 1)]).cuts == [7 * hold]
+
+
+def test_a_time_lapse_that_plays_again_is_cut():
+    grown = np.stack([scene(0)] * 48)
+    for number, frame in enumerate(grown):
+        frame[:, :number] = scene(1)[:, :number]
+    assert find_cuts([*grown, *grown]).cuts == [48]
+
+
+def test_held_pictures_of_different_things_are_cuts():
+    assert find_cuts(np.stack([scene(seed) for seed in range(6)]).repeat(8, 0)).cuts == [8, 16, 24, 32, 40]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("trouble", ["bump", "hand", "covered", "infrared", "lamp"])
+def test_the_troubles_of_a_raw_recording_are_not_cuts(seed, trouble):
+    frames = shot(seed, 70)
+    if trouble == "bump":
+        frames[30:] = [Image.fromarray(frame).rotate(3, Image.BICUBIC, translate=(7, -3)) for frame in frames[30:]]
+    elif trouble == "hand":
+        frames[20:45, 10:, 30:] = scene(seed + 1)[10:, 30:]
+    elif trouble == "covered":
+        frames[30:38] = scene(seed + 1)
+    else:
+        frames[20:50] = scene(seed + 1)[..., :1] if trouble == "infrared" else scene(seed + 1) // 6
+    assert find_cuts(frames[:, 6:-6, 9:-9]).cuts == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_film_that_returns_to_a_shot_has_both_cuts(seed):
+    assert find_cuts([*shot(seed, 40)[:20], *shot(seed + 1), *shot(seed, 40)[20:]]).cuts == [20, 40]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -132,3 +192,9 @@ def test_real_footage():
     assert counts["cuts found"] >= 0.9 * counts["cuts"] and counts["fades found"] == counts["fades"]
     assert counts["false"] <= 0.1 * counts["cuts found"]
     assert np.mean([gain(Clip(folder / f"{name}.mp4"), 96) for name in ("flower", "lettuce", "sourdough")]) > 0
+
+
+@pytest.mark.slow
+def test_real_animations_and_photos_are_one_shot_each(real):
+    for path in *(real / "materials").glob("*.webp"), *(real / "bananas").iterdir():
+        assert find_cuts(stream_thumbnails(Clip(path))).cuts == [], path.name

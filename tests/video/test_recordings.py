@@ -216,3 +216,16 @@ def test_real_sequences_and_animations_are_one_recording_each(real):
     for name, count in ("bananas", 8), ("materials", 3):
         found = find_recordings(real / name)
         assert (len(found.clips), found.left_out) == (count, [])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, on damaged EXIF
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(["jpg", "png", "tif", "webp"]), st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255))))
+def test_no_damage_to_one_photo_stops_the_others(tmp_path_factory, suffix, changes):
+    folder = tmp_path_factory.mktemp("photos")
+    clip = save(folder, [f"{number}.{suffix}" for number in range(3)], times=hours(3))
+    data = bytearray((path := folder / f"1.{suffix}").read_bytes())
+    for place, value in changes:
+        data[place] = value
+    path.write_bytes(data)
+    assert {0, 2} <= set(numbers(stream_frames(clip, damaged={}))) and probe(clip).frames == 3
