@@ -65,13 +65,11 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise MagicTimeError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     limit = {"max_pixels": str(MAX_VIDEO_PIXELS)}
     skipping = "all" if path.suffix.lower() in SELF_DESCRIBING else "default"
-    options = {"skip_frame": skipping, **limit} if PROBES_WITH_OPTIONS else {}
-    whitelist = {"format_whitelist": CONTAINERS}
+    decoding = {"skip_frame": skipping, **limit} if PROBES_WITH_OPTIONS else {}
+    options = {"options": decoding, "container_options": {"format_whitelist": CONTAINERS}, **LENIENT_TAGS}
     try:
         # An absolute path cannot be taken for a protocol, as "12:30.mp4" would be.
-        with av.open(
-            str(path.absolute()), "r", options=options, container_options=whitelist, **LENIENT_TAGS
-        ) as container:
+        with av.open(str(path.absolute()), "r", **options) as container:
             streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
             if not streams or streams[0].codec_context is None:
                 raise MagicTimeError(f"{path} holds no video that can be decoded.")
