@@ -29,7 +29,7 @@ def test_one_command_makes_a_model_like_the_bundled_one(tmp_path):
     made = tmp_path / "mini"
     assert read_card(made) == read_card(MINI)
     assert {path.name: path.stat().st_size for path in made.iterdir()} == pytest.approx(
-        {path.name: path.stat().st_size for path in MINI.iterdir()}, rel=0.01
+        {path.name: path.stat().st_size for path in MINI.glob("*.*") if path.suffix != ".py"}, rel=0.01
     )
     assert Pipeline.from_pretrained(str(made)).tags == TAGS
     with pytest.raises(MagicTimeError, match="already exists"):
