@@ -287,6 +287,8 @@ def test_warnings_show_on_the_node_until_it_runs_without_them(canvas):
         load()
         expect(run(**quick, prompt="a dog runs")).to_contain_text("mini knows nothing")
     saved = canvas.evaluate("async () => JSON.stringify(await app.graphToPrompt())")
+    (encoder,) = (node for node in json.loads(saved)["workflow"]["nodes"] if node["type"] == "MagicTextEncode")
+    assert encoder["size"] == nodes_of("mini", "MagicTextEncode")[0]["size"]
     assert "magictime_warnings" not in saved and "mini knows" not in saved
     expect(run(prompt=PROMPT)).to_have_count(0)
 

@@ -8,13 +8,8 @@ from ..diffusion.stages import read_stages
 log = logging.getLogger(__name__)
 
 COLOURS = ("red", "yellow", "blue", "pink")
-# The words of its captions that belong to one subject alone, under the colour that the subject gets by default.
-SUBJECT_WORDS = {
-    "red": {"flower", "bloom", "blooms", "blooming", "petals", "bud"},
-    "blue": {"ice", "block", "cube", "melts", "melting", "melted", "thaws", "puddle"},
-    "yellow": {"tower", "built", "building", "construction", "rises", "foundation"},
-    "pink": {"plant", "grows", "growing", "grown", "leaves", "seedling", "sprout"},
-}
+# What its captions call their subjects, with the colour that each gets by default.
+SUBJECTS = {"flower": "red", "bud": "red", "ice": "blue", "tower": "yellow", "plant": "pink", "seedling": "pink"}
 EXAMPLES = '"a red flower blooms", "a blue block of ice melts", "a yellow tower is built" and "a pink plant grows"'
 
 
@@ -24,11 +19,11 @@ def prompt_for_mini(prompt: str) -> str:
     Call it before tags are added, and only with mini's own adapters: others may have taught it more words.
     """
     words = words_of(prompt)
-    defaults = [colour for word in words for colour, known in SUBJECT_WORDS.items() if word in known]
+    defaults = [SUBJECTS[word] for word in words if word in SUBJECTS]
     named = [word for word in words if word in COLOURS]
     colour = (named or defaults or COLOURS)[0]
     if not defaults:
-        log.warning(f"mini knows nothing in this prompt, so it will draw something else. It knows {EXAMPLES}.")
+        log.warning(f"mini knows nothing like this subject, so it may draw something else. It knows {EXAMPLES}.")
     elif not named:
         log.warning(f"The prompt names none of mini's colours ({', '.join(COLOURS)}), so it will draw in {colour}.")
     stages = [stage.text for stage in read_stages(prompt)]

@@ -5,17 +5,14 @@ import random
 import pytest
 
 from magictime_core.diffusion.stages import read_stages
-from magictime_core.mini.prompts import COLOURS, SUBJECT_WORDS, prompt_for_mini, words_of
+from magictime_core.mini.prompts import COLOURS, SUBJECTS, prompt_for_mini, words_of
 from training.mini import captions, scenes
 
 
 def test_the_words_are_those_of_its_captions():
     assert tuple(scenes.COLOURS) == COLOURS
-    vocabularies = [
-        set(words_of(" ".join(captions.ACTIONS[name] + captions.STAGES[name]))) for name in captions.ACTIONS
-    ]
-    for subject, known in enumerate(SUBJECT_WORDS.values()):
-        assert [known & words for words in vocabularies] == [known if n == subject else set() for n in range(4)]
+    learned = words_of(" ".join(caption for actions in captions.ACTIONS.values() for caption in actions))
+    assert set(captions.ACTIONS) <= set(SUBJECTS) <= set(learned)
 
 
 def test_every_caption_that_it_learned_is_left_alone(caplog):
@@ -34,6 +31,7 @@ def test_every_caption_that_it_learned_is_left_alone(caplog):
         ("a green plant grows", "pink", "draw in pink"),
         ("ice: a solid block -> a puddle", "blue", "draw in blue"),
         ("a yellow bud -> half open -> in full bloom", "yellow", ""),
+        ("a house with a red roof is built", "red", "knows nothing"),
         ("a bored dog runs", "red", "knows nothing"),
     ],
 )

@@ -5,17 +5,19 @@ import { app } from "../../../scripts/app.js";
 const WIDGET = "magictime_warnings";
 const STYLE = `box-sizing: border-box; padding: 6px 8px; overflow-y: auto; white-space: pre-line; border-radius: 6px;
   font: 12px/16px sans-serif; color: #ffe9b0; background: #4d3800; border: 1px solid #c99700`;
-const shown = new WeakMap(); // node -> { messages, widget, height: the node's own }
+const shown = new WeakMap(); // node -> { messages, widget, room: the height that it adds, onSerialize: the node's own }
+let running; // the id of the workflow that runs: another tab's nodes have the same ids
 
 // Inside a subgraph, an id is a path such as "4:12". The warning goes on the outermost node, which is in view.
-const nodeOf = (id) => app.rootGraph.getNodeById(String(id).split(":")[0]);
+const nodeOf = (id) => (app.rootGraph.id === running ? app.rootGraph.getNodeById(String(id).split(":")[0]) : null);
 
 function clear(node) {
   const state = node && shown.get(node);
   if (!state) return;
   shown.delete(node);
+  node.onSerialize = state.onSerialize;
   node.removeWidget(state.widget);
-  node.setSize([node.size[0], state.height]);
+  node.setSize([node.size[0], node.size[1] - state.room]);
 }
 
 function warn(node, message) {
@@ -35,7 +37,12 @@ function warn(node, message) {
   const options = { serialize: false, hideOnZoom: false, getMinHeight: () => room, getMaxHeight: () => room };
   const widget = node.addDOMWidget(WIDGET, WIDGET, element, options);
   widget.serialize = false; // the option keeps it out of the prompt, and this out of the saved workflow
-  shown.set(node, { messages, widget, height });
+  const { onSerialize } = node;
+  node.onSerialize = (saved) => {
+    saved.size = [saved.size[0], saved.size[1] - room];
+    onSerialize?.call(node, saved);
+  };
+  shown.set(node, { messages, widget, room, onSerialize });
   node.setSize([width, height + room]);
   node.setDirtyCanvas(true, true);
 }
@@ -44,7 +51,10 @@ app.registerExtension({
   name: "MagicTime.warnings",
   setup() {
     let cleared = new Set(); // once a run, as all the nodes of a subgraph share one place
-    api.addEventListener("execution_start", () => (cleared = new Set()));
+    api.addEventListener("execution_start", () => {
+      running = app.rootGraph.id;
+      cleared = new Set();
+    });
     api.addEventListener("executing", ({ detail: id }) => {
       const node = id && nodeOf(id);
       if (!cleared.has(node)) clear(node);
