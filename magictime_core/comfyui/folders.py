@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import comfy.utils
 import folder_paths
+
+import comfy.utils
 
 from ..errors import MagicTimeError
 from ..weights import release

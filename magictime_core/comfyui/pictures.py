@@ -2,12 +2,13 @@
 
 import logging
 
-import comfy.model_management
 import torch
+from torch import Tensor
+
+import comfy.model_management
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
-from torch import Tensor
 
 from ..backbones.sd15 import pictures
 from ..backbones.sd15.forward import Forward

@@ -30,7 +30,6 @@ class Route:
 
     def close(self):
         import comfy.model_management
-
         from magictime_core.comfyui.loader import cached_motion
 
         for paths in self.folders.values():
