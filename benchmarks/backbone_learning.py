@@ -23,11 +23,11 @@ from torch import Tensor
 
 from magictime_core.backbones.loading import load_backbone
 from magictime_core.backbones.local import Conditioning, LocalBackbone
-from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.intervals import bootstrap
 from magictime_core.pipeline.clips import sample
 from magictime_core.pipeline.options import Request
 from magictime_core.video.choice import even_frames
+from magictime_core.video.score.measure import measure
 from magictime_core.weights.adapter_files import read_adapter
 from magictime_core.weights.recognise import find_adapters
 from training.config import load_config

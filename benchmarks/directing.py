@@ -16,7 +16,7 @@ from einops import rearrange
 from PIL import Image
 
 from magictime_core import Pipeline
-from magictime_core.evaluation.change import measure
+from magictime_core.video.score.measure import measure
 from training.mini.captions import STAGES, prompt
 from training.mini.footage import example
 from training.mini.judge import judge

@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from magictime_core.evaluation.change import measure
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import read_frames
 from magictime_core.video.retime import retime
+from magictime_core.video.score.measure import measure
 from tests.harness.comfyui import NEWEST, Graph, Server, serve
 
 from .measure import Row, time_calls, time_command

@@ -19,10 +19,10 @@ import typer
 from PIL import Image
 
 from magictime_core.cli.output import print_table
-from magictime_core.evaluation.change import Change, measure
 from magictime_core.evaluation.scores import DECODED_SIDE
 from magictime_core.evaluation.sets import sample_frames
 from magictime_core.video.clips import Clip
+from magictime_core.video.score.measure import Change, measure
 from tests.evaluation.clips import CONTROLS, JOINS, exposed, filmed, frozen, on_plain_ground
 
 Clips = dict[str, np.ndarray]

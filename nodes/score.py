@@ -4,7 +4,7 @@ import torch
 from comfy_api.v0_0_2 import io, ui
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import Change, best, chosen_frames, measure
+from magictime_core.video.score.measure import Change, best, chosen_frames, measure
 
 from .footage import as_frames, seed_of
 

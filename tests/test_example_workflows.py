@@ -14,7 +14,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from safetensors.torch import save_file
 
-from magictime_core.evaluation.change import measure
+from magictime_core.video.score.measure import measure
 from magictime_core.video.write import write_video
 from magictime_core.weights.models import card_of, locate
 from magictime_core.weights.release import STYLES

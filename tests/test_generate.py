@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 from magictime_core import Pipeline
 from magictime_core.cli import app
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import measure
 from magictime_core.pipeline.options import parse_size
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe, stream_frames
+from magictime_core.video.score.measure import measure
 from magictime_core.video.write import read_settings
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.models import MINI
@@ -273,6 +273,7 @@ def test_a_list_sets_any_option_in_a_column(mini, tmp_path):
     ("options", "warning"),
     [
         ({"cfg": 1, "negative": "blurred"}, "negative prompt has no effect"),
+        ({"cfg": 8}, "does best at a cfg of 2"),
         ({"cfg": 0.5}, "acts as 1"),
         ({"negative": "embedding:bad"}, "only in ComfyUI"),
         ({"size": 256, "frames": 1, "steps": 1}, "learned at 96x96"),

@@ -44,6 +44,29 @@ def test_a_package_imports_itself_relatively_and_no_other_but_the_core(package):
     assert wrong <= {("training/run.py", "training.cli.main")}  # a script cannot import relatively
 
 
+LAYERS = [
+    {"errors", "__version__"},
+    {"util"},
+    {"diffusion", "ops", "video"},
+    {"weights", "mini"},
+    {"backbones"},
+    {"pipeline"},
+    {"comfyui", "dataset", "evaluation"},
+    {"cli"},
+]
+
+
+def test_the_core_imports_only_from_the_layers_below():
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    pairs = {
+        (file, Path(file).parts[1].removesuffix(".py"), name.split(".")[1])
+        for file, name, _ in imports("magictime_core")
+        if top(name) == "magictime_core" and file != "magictime_core/__init__.py"
+    }
+    assert not [(file, used) for file, user, used in pairs if user != used and level[used] >= level[user]]
+    assert {path.name for path in (ROOT / "magictime_core").glob("*.py")} == {"__init__.py", "errors.py"}
+
+
 @pytest.mark.parametrize("package", ["magictime_core", "training"])
 def test_only_the_comfyui_folder_depends_on_comfyui(package):
     outside = [(file, name) for file, name, _ in imports(package) if not file.startswith("magictime_core/comfyui/")]

@@ -86,6 +86,13 @@ def test_making_a_clip_again_names_what_differs_and_what_is_missing(home, caplog
         generate("--from", home / "real.mp4", "--out", home / "again.mp4")
 
 
+def test_a_draft_made_again_in_full_is_the_plain_clip(tmp_path):
+    mini = Pipeline.from_pretrained("mini")
+    draft = mini(PROMPT, preset="draft", **SMALL).save(tmp_path / "draft.mp4")
+    final = Pipeline.remake(draft, preset="standard", seconds=0.5)
+    assert np.array_equal(final.frames, mini(PROMPT, seconds=0.5, **SMALL).frames)
+
+
 def test_resuming_refuses_by_name_whatever_would_mix_clips(home):
     (home / "list.txt").write_text(PROMPT)
     plain = ["--prompts", home / "list.txt", *QUICK, "--out", home / "out", "--resume", "--json"]
@@ -125,11 +132,11 @@ def test_inspect_shows_a_clips_record(tmp_path):
     assert "seed: 123456" in shown and read_settings(clip).items() <= json.loads(document).items()
 
 
-@pytest.mark.parametrize("name", [*OPTIONS, "hashes", "first_seed"])
+@pytest.mark.parametrize("name", [*OPTIONS, "hashes", "defaults", "first_seed"])
 def test_a_damaged_record_gives_a_message_or_a_clip(tmp_path, name):
     record = {"prompt": PROMPT, "model": "mini", "frames": 1, "size": "64", "steps": 1, "version": "0.2.0"}
     write_video(tmp_path / "odd", example("ice", "blue", size=64)[:1], 8, record | {name: {"../": None}})
     try:
-        assert len(Pipeline.remake(tmp_path / "odd")) == 1 and name in ("hashes", "first_seed", "device", "precision")
+        assert len(Pipeline.remake(tmp_path / "odd")) == 1 and name in ("hashes", "defaults", "first_seed", "device", "precision")
     except MagicTimeError as error:
         assert name in str(error)

@@ -69,7 +69,7 @@ class ModelSpec:
                 f"Width and height must be multiples of {self.size_step} from {self.min_side} to {MAX_SIDE}."
             )
 
-    def untrained(self, frames: int, width: int, height: int) -> list[str]:
+    def untrained(self, frames: int, width: int, height: int, cfg: float = 1.0) -> list[str]:
         """A warning for each way in which a clip lies outside what the model learned."""
         own, warnings = self.defaults, []
         if frames > own.frames:
@@ -79,4 +79,6 @@ class ModelSpec:
             )
         if not self.least_area <= width * height / (own.width * own.height) <= 4:
             warnings.append(f"This model learned at {own.width}x{own.height}, and {width}x{height} is far from that.")
+        if cfg > 3 * own.cfg:
+            warnings.append(f"This model does best at a cfg of {own.cfg:g}, and {cfg:g} may burn or blotch its colours.")
         return warnings

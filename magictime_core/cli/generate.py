@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..errors import MagicTimeError
-from ..pipeline.options import OPTIONS, divided, overridden
+from ..pipeline.options import OPTIONS, divided
 from ..pipeline.prompt_lists import Prompt, file_names, read_prompts
 from .output import bars, print_json, results
 
@@ -67,7 +67,7 @@ def generate(
     from ..util.ownership import require_apart
 
     given = typed(options)
-    shared = overridden(options_of(source, given) if source else {}, given)
+    shared = (options_of(source, given) if source else {}) | given
     entries = destinations(
         shared.get("prompt") if prompt is None and not prompts else prompt, prompts, out, file_format
     )
@@ -76,7 +76,7 @@ def generate(
     from ..pipeline.batch import Job, generate_all
 
     jobs = [
-        Job(path, *divided(overridden(shared, {**entry.options, "prompt": entry.text})), entry.where)
+        Job(path, *divided({**shared, **entry.options, "prompt": entry.text}), entry.where)
         for path, entry in entries.items()
     ]
     with bars() as progress:

@@ -14,7 +14,7 @@ from ..util.hashing import sha256
 from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.read import probe, read_frames
-from .change import FRAMES
+from ..video.score.measure import FRAMES
 from .networks import Network
 
 FORMAT_VERSION = 1  # part of the folder's name; raise it when the frames given to a network change

@@ -9,7 +9,7 @@ import torch
 from ..errors import MagicTimeError
 from ..pipeline.prompt_lists import Prompt
 from ..util.devices import choose_device
-from .change import FRAMES
+from ..video.score.measure import FRAMES
 from .features import Features, cached_features
 from .frechet import RESAMPLES, frechet
 from .networks import Network, image_network, text_network, video_network

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import MagicTimeError
 from ..pipeline.batch import Job, Progress, generate_all
-from ..pipeline.options import divided, overridden, with_seed
+from ..pipeline.options import divided, with_seed
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prompt_lists import Prompt
 from ..util.files import exclusive
@@ -42,7 +42,7 @@ def generate_sets(
             if "adapters" in prompt.options:
                 raise MagicTimeError(f"{prompt.where} names adapters, which are what is compared. Use --adapters.")
             for method, changes in methods.items():
-                choice, request = divided(overridden(options, {**prompt.options, **changes, "prompt": prompt.text}))
+                choice, request = divided({**options, **prompt.options, **changes, "prompt": prompt.text})
                 if request.frames == 1:
                     raise MagicTimeError("A clip of one frame shows no change. Ask for more --frames.")
                 # Each clip has its own seed, or the clips of a run would share their noise and not be independent.

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import MagicTimeError
 from ..util.threads import ahead, frame_threads
 from ..video.clips import Clip
-from .change import FRAMES, SIDE, Change, measure
+from ..video.score.measure import FRAMES, SIDE, Change, measure
 from .intervals import Estimate, student
 from .sets import ClipSet, sample_frames, subject
 

@@ -17,8 +17,8 @@ from ..video.choice import even_frames
 from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames
 from ..video.recordings import find_clips, find_recordings
+from ..video.score.measure import FRAMES
 from ..video.write import read_settings
-from .change import FRAMES
 
 WITHOUT, WITH = "base", "adapters"  # the folders that `evaluate --out` writes for one set of adapters
 RUN = r"\d{1,2}"

@@ -13,8 +13,8 @@ from ..backbones.spec import ModelSpec
 from ..diffusion.keyframes import Keyframes, corrected, with_keyframes
 from ..diffusion.solvers import SOLVERS, Denoiser, Observer, solve
 from ..diffusion.steps import Step
-from ..evaluation.change import measure
 from ..util.devices import if_memory_runs_out
+from ..video.score.measure import measure
 from .inputs import as_pixels, with_frames
 from .options import Request, with_seed
 from .settings import prompts_for, settings_for, steps_for

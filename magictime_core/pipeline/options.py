@@ -113,15 +113,6 @@ def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:
     return choice, Request(**{name: value for name, value in options.items() if name not in model})
 
 
-def overridden(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`options` with `changes`, less what was only chosen to go with an option that has changed."""
-    stale = {name for changed in changes for name in FOLLOWERS.get(changed, ())}
-    return {name: value for name, value in options.items() if name not in stale} | dict(changes)
-
-
-FOLLOWERS = {"cfg": ("high_noise_cfg",), "style": ("checkpoint",), "checkpoint": ("style",)}
-
-
 def input_files(choice: ModelChoice, request: Request) -> Iterator[Path]:
     values = [
         *vars(choice).values(),

@@ -28,7 +28,7 @@ from ..weights.kinds import ADAPTER_KINDS
 from ..weights.stack import Applied, choose_adapters
 from .clips import Generated, best_clip, chapters_of, unobserved, winning_seed
 from .inputs import check_inputs
-from .options import ModelChoice, Request, divided, input_files, overridden
+from .options import ModelChoice, Request, divided, input_files
 from .records import describe, options_of, report_differences
 from .settings import check_choices, check_request, filled_in, prompts_for, settings_for, steps_for, warnings_for
 from .video import Video
@@ -62,7 +62,7 @@ class Pipeline:
     @classmethod
     def remake(cls, clip: str | Path, **changes: Any) -> Video:
         """Make a clip again from its record, with any options changed."""
-        choice, request = divided(overridden(options_of(Path(clip), changes), changes))
+        choice, request = divided(options_of(Path(clip), changes) | changes)
         video = cls(choice).generate(request)
         report_differences(Path(clip), video.record, changes)
         return video
@@ -128,7 +128,7 @@ class Pipeline:
 
     def record(self, request: Request) -> dict[str, Any]:
         """Everything that a video depends on. This downloads the model's files, and loads none."""
-        record = describe(self.choice, filled_in(request, self.spec), self.hashes)
+        record = describe(self.choice, request, filled_in(request, self.spec), self.hashes)
         return record | {"device": self.backbone.device.type, "precision": str(self.backbone.dtype).split(".")[1]}
 
     @cached_property

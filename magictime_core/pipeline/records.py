@@ -27,16 +27,19 @@ log = logging.getLogger(__name__)
 
 IN_MEMORY = "(in memory)"
 CIRCUMSTANCES = "version", "device", "precision"  # they change a clip by rounding alone, if at all
+DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg"}
 FILES = "model", "checkpoint", "motion_module", "vae", *PICTURES
 
 
-def describe(choice: ModelChoice, request: Request, hashes: Mapping[str, str]) -> dict[str, Any]:
+def describe(choice: ModelChoice, asked: Request, request: Request, hashes: Mapping[str, str]) -> dict[str, Any]:
+    """`request` is what was `asked`, with the defaults filled in."""
+    defaults = [name for name, value in vars(asked).items() if value is None and getattr(request, name) is not None]
     record = {
         name: recorded(name, value) for name, value in (vars(request) | vars(choice)).items() if value is not None
     }
     pictures = {name: picture_hash(value) for name in PICTURES if (value := getattr(request, name)) is not None}
     used = {name: value for name, value in record.items() if value != []}
-    return used | {"hashes": {**hashes, **pictures}, "version": __version__}
+    return used | {"defaults": defaults, "hashes": {**hashes, **pictures}, "version": __version__}
 
 
 def recorded(name: str, value: Any) -> Any:
@@ -78,8 +81,10 @@ def options_of(clip: Path, given: Collection[str] = ()) -> dict[str, Any]:
     record = read_record(clip)
     if "first_seed" in record and "best_of" not in given:  # the winner is known, so there is no need to search again
         record["best_of"] = 1
+    # A draft that is made again in full, say, takes the model's solver, unless the user had chosen one.
+    anew = [name for name in OPTIONS if DECIDE_DEFAULTS & {*given} and name in (record.get("defaults") or ())]
     options: dict[str, Any] = {"prompt": record["prompt"]}
-    for name in (record.keys() & OPTIONS.keys()) - {*given, *CIRCUMSTANCES}:
+    for name in (record.keys() & OPTIONS.keys()) - {*given, *anew, *CIRCUMSTANCES}:
         options[name] = value = parsed(name, record[name], f"{clip}'s record")
         if name in ("adapters", "lora"):
             options[name] = [

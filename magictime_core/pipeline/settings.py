@@ -145,7 +145,7 @@ def check_pictures(spec: ModelSpec, frames: int, start: bool, end: bool, chapter
 def warnings_for(request: Request, spec: ModelSpec) -> Iterator[str]:
     """What lies outside what the model learned, or will have no effect."""
     own = settings_for(request, spec)
-    yield from spec.untrained(own.frames, own.width, own.height)
+    yield from spec.untrained(own.frames, own.width, own.height, own.cfg)
     if not is_guided(own) and own.negative not in ("", spec.defaults.negative):
         yield "The negative prompt has no effect, since it is read only where --cfg is above 1."
     if own.cfg < 1:

@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import spearmanr
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import best, measure
 from magictime_core.evaluation.sets import sample_frames
 from magictime_core.video.clips import Clip
+from magictime_core.video.score.measure import best, measure
 from tests.evaluation.clips import (
     CONTROLS,
     JOINS,

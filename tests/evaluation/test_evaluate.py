@@ -8,12 +8,12 @@ from PIL import Image
 
 from magictime_core.cli.evaluate import evaluate
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.comparison import notes, write_comparison
 from magictime_core.evaluation.plan import plan_metrics
 from magictime_core.evaluation.scores import score_changes
 from magictime_core.evaluation.sets import find_sets, prompts_of
 from magictime_core.pipeline.prompt_lists import Prompt
+from magictime_core.video.score.measure import measure
 from magictime_core.video.write import read_settings, write_video
 from tests.evaluation.clips import CONTROLS, growing, write_methods
 

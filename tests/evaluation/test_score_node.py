@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from magictime_core.evaluation.change import measure
+from magictime_core.video.score.measure import measure
 from magictime_core.video.write import write_video
 from tests.evaluation.clips import CONTROLS, growing, shuffled
 from tests.harness.comfyui import Graph

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from magictime_core.cli.study import make, tally
 from magictime_core.errors import MagicTimeError
-from magictime_core.evaluation.change import measure
 from magictime_core.evaluation.sets import sample_frames
 from magictime_core.evaluation.study import CRITERIA, Key, read_document
 from magictime_core.evaluation.tally import count_answers
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe
+from magictime_core.video.score.measure import measure
 from tests.evaluation.clips import write_methods
 from tests.harness.comfyui import ROOT
 from tests.harness.limits import memory_cap, sparse_file

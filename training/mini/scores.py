@@ -9,8 +9,8 @@ import numpy as np
 
 from magictime_core import Pipeline
 from magictime_core.diffusion.prompts import TagChoice
-from magictime_core.evaluation.change import Change, measure
 from magictime_core.evaluation.intervals import Estimate, bootstrap
+from magictime_core.video.score.measure import Change, measure
 
 from .captions import prompt
 from .judge import Verdict, judge

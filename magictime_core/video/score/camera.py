@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..video import align
+from .. import align
 
 FAINTEST_TEXTURE = 0.01  # of the mean brightness; anything fainter is taken for noise
 MISMATCH = 0.25  # the difference in normalised texture at which a pixel has lost most of its vote

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import MagicTimeError
-from ..video.choice import even_frames
+from ...errors import MagicTimeError
+from ..choice import even_frames
 from .camera import blur, fill_uncovered, halve, match_exposure, steady, without_blips
 from .transformation import squared_distances, transformation
 

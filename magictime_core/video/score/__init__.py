@@ -1,0 +1,1 @@
+"""How clearly a clip transforms, from its frames alone."""
