@@ -4,10 +4,10 @@ import logging
 from typing import Any
 
 import numpy as np
-from comfy_api.v0_0_2 import io, ui
-
 from comfy import model_management
 from comfy.utils import ProgressBar
+from comfy_api.v0_0_2 import io, ui
+
 from magictime_core.dataset.captioners import (
     LOCAL_MODEL,
     MAX_TOKENS,

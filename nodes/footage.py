@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from comfy.utils import ProgressBar
 from comfy_api.v0_0_2 import InputImpl
 
-from comfy.utils import ProgressBar
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import NOMINAL_FPS, Clip, ClipInfo, Size
 from magictime_core.video.extract import Cascade

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 import comfy.sample
 import comfy.samplers
+import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
+from torch import Tensor
 
 from ..backbones.base import Backbone, Images, Prompts
 from ..diffusion.solvers import Denoiser, finite

@@ -4,11 +4,10 @@ import logging
 import weakref
 from typing import Any
 
-from torch import Tensor
-
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import CallbacksMP, WrapperExecutor, WrappersMP
 from comfy.samplers import KSAMPLER, CFGGuider, Sampler
+from torch import Tensor
 
 from . import messages, motion, text
 from .models import spec_of

@@ -4,9 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import folder_paths
-
 import comfy.utils
+import folder_paths
 
 from ..errors import MagicTimeError
 from ..weights import release

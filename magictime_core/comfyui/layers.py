@@ -1,11 +1,10 @@
 """Running our forward pass on ComfyUI's layers: how to read their weights, and when that is not enough."""
 
-import torch
-from torch import Tensor, nn
-
 import comfy.model_management
 import comfy.ops
+import torch
 from comfy.model_patcher import ModelPatcher
+from torch import Tensor, nn
 
 from ..ops.weights import Affine, Layer, Weights
 

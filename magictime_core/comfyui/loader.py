@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-import torch
-
 import comfy.model_management
 import comfy.model_patcher
 import comfy.ops
+import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 

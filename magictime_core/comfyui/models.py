@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import folder_paths
-import torch
-
 import comfy.model_management as memory
 import comfy.sd
+import folder_paths
+import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.supported_models import SD15
 

@@ -8,13 +8,12 @@ import logging
 import math
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
 import comfy.model_management
+import torch
 from comfy.ldm.modules.diffusionmodules.openaimodel import forward_timestep_embed
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
+from torch import Tensor, nn
 
 from ..backbones.sd15.forward import Control, Forward
 from ..backbones.sd15.motion import check_frames

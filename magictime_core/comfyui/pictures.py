@@ -2,13 +2,12 @@
 
 import logging
 
-import torch
-from torch import Tensor
-
 import comfy.model_management
+import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
+from torch import Tensor
 
 from ..backbones.sd15 import pictures
 from ..backbones.sd15.forward import Forward

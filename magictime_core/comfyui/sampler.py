@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
+import comfy.utils
 import latent_preview
 import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
-
-import comfy.utils
 
 from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError

@@ -3,10 +3,9 @@
 import logging
 
 import torch
-from torch import Tensor
-
 from comfy.model_patcher import ModelPatcher
 from comfy.model_sampling import EPS, V_PREDICTION, ModelSamplingDiscrete, rescale_zero_terminal_snr_sigmas
+from torch import Tensor
 
 from ..backbones.catalogue import sd15_schedule
 from ..weights.card import Objective

@@ -30,6 +30,7 @@ class Route:
 
     def close(self):
         import comfy.model_management
+
         from magictime_core.comfyui.loader import cached_motion
 
         for paths in self.folders.values():
