@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from benchmarks.random_transformers import write_small
+from magictime_core.backbones.catalogue import WAN_NEGATIVE
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
@@ -128,8 +129,6 @@ class SmallTransformer:
 
     def reference(self, graph, noise, shift):
         """Each step of diffusers' pipeline, from the same noise, prompts and guidance."""
-        from magictime_core.comfyui.models import WAN
-
         wan, steps = self.family == "wan", []
         axes = (0, 1, 2, 3, 4) if wan else (0, 2, 1, 3, 4)
         if wan:
@@ -144,7 +143,7 @@ class SmallTransformer:
         ):
             self.pipeline(
                 prompt=inputs_of(graph, "MagicTextEncode")["prompt"],
-                negative_prompt=WAN.negative if wan else "",
+                negative_prompt=WAN_NEGATIVE if wan else "",
                 guidance_scale=inputs_of(graph, "KSampler")["cfg"],
                 latents=noise[None].permute(axes).clone(),
                 width=self.SIDE,
