@@ -1,7 +1,7 @@
-"""One stage of the recipe: encode, set the network up, learn, and watch it learn."""
+"""One stage of the recipe: encode, set the network up, and learn."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice, tee
 from pathlib import Path
@@ -13,13 +13,7 @@ from torch import Tensor
 from torch.amp import GradScaler
 
 from magictime_core.backbones.local import LocalBackbone
-from magictime_core.diffusion.prompts import TAGS, escaped, with_tags
-from magictime_core.errors import MagicTimeError
-from magictime_core.pipeline.clips import generate_clip
-from magictime_core.pipeline.options import Request
-from magictime_core.pipeline.settings import check_request
-from magictime_core.util.devices import if_memory_runs_out
-from magictime_core.video.write import write_video
+from magictime_core.diffusion.prompts import TAGS
 from magictime_core.weights.adapter import LoRA
 from magictime_core.weights.kinds import AdapterKind
 
@@ -27,12 +21,11 @@ from . import network
 from .cache import TEXT, Cache, digest, stamp
 from .config import Config
 from .footage import Footage
-from .loop import fit, is_due
+from .loop import fit
 from .losses import Embeddings, Objective
 from .model import Model
-from .progress import Reading, say
-from .record import PREVIEWS
 from .samples import Sampler, held_out_clips
+from .watch import Watcher
 
 
 @dataclass
@@ -43,8 +36,6 @@ class StageRun:
     footage: Footage
     adapters: network.Adapters  # what there is so far: frozen, or the starting point of this stage
     accelerator: Accelerator
-    last: Reading | None = None
-    held_out_losses: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.name, self.stage = "+".join(self.kinds), self.config.stage(self.kinds[-1])
@@ -60,6 +51,7 @@ class StageRun:
         frames = self.model.frames if self.temporal else 1
         self.sampler = Sampler(self.name, clips, numbers, self.config, self.stage, frames, self.tags)
         self.tester = self.sampler.tester(sorted(held_out) if self.config.evaluate_every else [])
+        self.watcher = Watcher(self)
 
     @cached_property
     def objective(self) -> Objective:
@@ -82,69 +74,21 @@ class StageRun:
         objective = self.objective
         learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
         if not checkpoint.exists():
-            self.test(0)
+            self.watcher.test(0)
         parameters, losses = network.named_parameters(learning), StepLosses(objective, self.sampler, self.accelerator)
         scaler = GradScaler(self.backbone.device.type, enabled=self.backbone.dtype == torch.float16)
-        fit(self.name, parameters, losses, self.stage, checkpoint, self.config.checkpoint_every, self.watch, scaler)
+        fit(self.name, parameters, losses, self.stage, checkpoint, self.config.checkpoint_every, self.watcher, scaler)
         network.release(self.backbone, "denoiser", "text_encoder")
         return {kind: network.exported(self.backbone, factors, self.frozen) for kind, factors in learning.items()}
 
-    def watch(self, step: int, reading: Reading | None) -> None:
-        if reading:
-            self.last = reading
-            self.accelerator.log({f"{self.name}/{key}": value for key, value in vars(reading).items()}, step)
-        for every, look in (self.config.evaluate_every, self.test), (self.config.preview_every, self.preview):
-            if is_due(step, every) or (every and step == self.stage.steps):
-                look(step)
-
-    @torch.no_grad()
-    def test(self, step: int) -> None:
-        if not self.tester.numbers:
-            return
-        samples, accelerator = self.tester.test_samples, self.accelerator
-        batches = self.tester.batches(samples, accelerator.process_index, accelerator.num_processes)
-        loss = accelerator.reduce(torch.stack(list(self.objective.losses(batches))).sum(), "sum").item()
-        self.held_out_losses.append(loss)
-        accelerator.log({f"{self.name}/held_out_loss": loss}, step)
-        say(f"{self.name} {step}/{self.stage.steps}  held-out loss {loss:.4f}")
-
-    def preview(self, step: int) -> None:
-        """The same prompts and seed each time. A sharded model needs every process to take part."""
-        if not (self.accelerator.is_main_process or network.wants_fsdp(self.config)):
-            return
-        borrowed = "text" not in self.kinds
-        prompts = self.config.preview_prompts or [self.footage.clips[self.sampler.pools[0][0]].caption]
-        try:
-            with if_memory_runs_out("memory ran out"):
-                if borrowed:
-                    network.apply_to(self.backbone, "text_encoder", self.frozen)
-                for number, prompt in enumerate(prompts, 1):
-                    self.write_preview(prompt, step, number)
-        except MagicTimeError as error:  # hours of training are worth more than a preview
-            say(f"{self.name} {step}/{self.stage.steps}  no preview: {error}")
-        if borrowed:
-            self.backbone.unload("text_encoder")
-        network.release(self.backbone, "vae")
-
-    def write_preview(self, prompt: str, step: int, number: int) -> None:
-        defaults, prompt, seed = self.model.spec.defaults, with_tags(prompt, self.tags), self.config.seed
-        request = Request(escaped(prompt), tags="off", seed=seed, frames=self.model.frames, size=self.model.size)
-        check_request(request, self.model.spec)
-        frames = generate_clip(self.backbone, request).frames
-        if self.accelerator.is_main_process:
-            path = self.config.out / PREVIEWS / f"{self.name}-{step:06}-{number}.gif"
-            write_video(path, frames, defaults.fps, {"prompt": prompt, "seed": seed})
-            say(f"{self.name} {step}/{self.stage.steps}  preview {path}")
-
     def result(self) -> dict[str, Any]:
-        measured = vars(self.last) if self.last else {"loss": None}  # a run killed just after its last step
         facts: dict[str, Any] = {
             "model": self.model.base["model"],
             "tags": self.tags,
             "clips": len(self.sampler.numbers),
         }
         facts |= {"processes": self.accelerator.num_processes, "sharded": network.wants_fsdp(self.config)}
-        return {**facts, **measured, "held_out": self.held_out_losses}
+        return facts | self.watcher.result()
 
 
 class StepLosses:
