@@ -174,8 +174,7 @@ def stabilise(grey: np.ndarray, times: np.ndarray, tracked: np.ndarray) -> np.nd
     line, levels = trend(times, path, jumps, hidden=5 * shaky)
     bumps = np.diff(levels, axis=0, prepend=levels[:1])
     bumps[[frame for frame in np.flatnonzero(jumps) if not is_camera(frame)]] = 0
-    if _is_one_way(bumps[bumps.any(axis=1)]):
-        bumps[:] = 0
+    bumps[_slider_steps(bumps)] = 0
     unwanted = np.cumsum(bumps, axis=0) + (path - line - levels) * shaky
     if not unwanted.any():
         return still
@@ -191,9 +190,14 @@ def _is_explained(first: np.ndarray, second: np.ndarray, move: np.ndarray) -> bo
     return bool(after < EXPLAINED * before)
 
 
-def _is_one_way(steps: np.ndarray) -> bool:
-    """A slider that stops for several photos moves in jumps, but they all go the same way."""
-    return len(steps) >= 5 and np.linalg.norm(steps.sum(axis=0)) > 0.8 * np.linalg.norm(steps, axis=1).sum()
+def _slider_steps(bumps: np.ndarray) -> np.ndarray:
+    """A slider that stops for several photos moves in jumps too, but they are alike and all go the same way."""
+    sizes = np.linalg.norm(bumps, axis=1)
+    if np.count_nonzero(sizes) < 5:
+        return np.zeros(len(bumps), bool)
+    usual = np.median(bumps[sizes > 0], axis=0)
+    along = bumps @ usual > 0.7 * sizes * np.linalg.norm(usual)
+    return along & (along.sum() > 0.7 * np.count_nonzero(sizes))
 
 
 def crop_to_common(poses: np.ndarray, width: int, height: int) -> np.ndarray:

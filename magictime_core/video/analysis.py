@@ -27,7 +27,7 @@ SMALLEST = 24  # pixels on a thumbnail's side
 REASONS = {
     "night": "night or twilight",
     "infrared": "infrared night",
-    "flash": "a flash",
+    "flash": "a flash or overexposure",
     "fog": "fog or blur",
     "blocked": "something in the way",
     "damaged": "damaged",

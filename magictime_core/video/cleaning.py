@@ -8,8 +8,9 @@ from .progress import LEAST_CHANGED, measure_progress, moving_span
 from .series import chunks, running_median
 
 CELLS = 40  # along the longer side of the pictures in which light and change are measured
+BURNT_OUT = 0.87  # a frame that needs less gain than this, and stands out even then, has lost its highlights
 SLIDE = 0.12  # of the picture: a camera that travels further does so on purpose
-GROSS, FINE = 9, 3  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
+GROSS, FINE = 16, 3  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
 
 # What is known of a frame. `reason` is a key of `analysis.REASONS`, or empty. `doubt`, from 0 to 1, is how unlike its
 # neighbours it is. `gains` and `whites` are for `exposure.relight`, and `pose` is for `align.warp`.
@@ -29,32 +30,45 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
         return rows, 0.0
 
     tracked = track(grey[kept])
-    poses = stabilise(grey[kept], times[kept], tracked)
+    rows["pose"][kept] = poses = stabilise(grey[kept], times[kept], tracked)
+    travels = (np.abs(tracked - poses) @ [RADIUS, 1]).max() > SLIDE
     if (poses != IDENTITY).any():
+        size = grey.shape[:0:-1]
         # Light and change are best measured where nothing moves at all, not even smoothly.
-        locked = tracked if (np.abs(tracked - poses) @ [RADIUS, 1]).max() < SLIDE else poses
-        cells[kept] = _aligned_cells(thumbnails, kept, crop_to_common(locked, *grey.shape[:0:-1]))
+        cells[kept] = _aligned_cells(thumbnails, kept, crop_to_common(poses if travels else tracked, *size))
         if not all(_is_plain(border(thumbnails[frame])) for frame in kept[:: len(kept) // 8 + 1]):
-            poses = crop_to_common(poses, *grey.shape[:0:-1])
-    light = exposure.track_light(cells[kept])
-    flash = usable.find_flashes(light @ LUMA)
-    rows["reason"][kept[flash]] = "flash"
-    rows["pose"][kept], kept, light = poses, kept[~flash], light[~flash]
+            rows["pose"][kept] = crop_to_common(poses, *size)
 
-    cells = cells[kept]
-    rows["gains"][kept] = gains = exposure.level(cells, times[kept], light)
-    rows["whites"][kept] = whites = exposure.white_points(cells, gains)
-    cells = exposure.relight(cells, gains[..., None].astype(np.float32), whites[..., None].astype(np.float32))
-    blocked = usable.find_blocked(cells, FINE)
-    rows["reason"][kept[blocked]] = "blocked"
-    kept, cells = kept[~blocked], cells[~blocked]
-
+    kept, cells = _level(rows, cells, times, travels)
     progress, changed = measure_progress(exposure.discount_light(cells))
     rows["progress"] = np.interp(times, times[kept], progress)
     rows["doubt"][kept] = _doubts(cells, rows["gains"][kept])
     if changed >= LEAST_CHANGED:
         rows["reason"][np.setdiff1d(kept, kept[moving_span(progress)])] = "still"
     return rows, changed
+
+
+def _level(rows: np.ndarray, cells: np.ndarray, times: np.ndarray, travels: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in the gains, and drop the frames that stand out even with theirs. Returns the rest, and their new cells.
+
+    Such frames also spoil the gains of others, so those are measured once more without them.
+    """
+    for last_round in False, True:
+        kept = np.flatnonzero(rows["reason"] == "")
+        light = exposure.track_light(cells[kept])
+        flash = usable.find_flashes(light @ LUMA)
+        rows["reason"][kept[flash]] = "flash"
+        kept, light = kept[~flash], light[~flash]
+        if flash.any() and not last_round:
+            light = exposure.track_light(cells[kept])
+        rows["gains"][kept] = gains = exposure.level(cells[kept], times[kept], light, travels)
+        rows["whites"][kept] = exposure.white_points(cells[kept], gains)
+        levelled = exposure.relight(cells[kept], rows["gains"][kept, :, None], rows["whites"][kept, :, None])
+        blocked = usable.find_blocked(levelled, FINE)
+        rows["reason"][kept[blocked]] = np.where(gains[blocked].max(axis=1) < BURNT_OUT, "flash", "blocked")
+        if not blocked.any():
+            break
+    return kept[~blocked], levelled[~blocked]
 
 
 def _screen(reasons: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:

@@ -6,7 +6,7 @@ aligned and small: float [frames, 3, cells], in levels of 255.
 
 import numpy as np
 
-from .series import jitter, key_blocks, masked_median, trend
+from .series import chunks, jitter, key_blocks, masked_median, trend
 
 DARKEST, BRIGHTEST = 20, 246  # levels between which a pixel follows the light
 KNEE = 236, 252  # over these levels a pixel passes for burnt out
@@ -41,17 +41,20 @@ def track_light(cells: np.ndarray) -> np.ndarray:
     return light
 
 
-def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray) -> np.ndarray:
-    """Gains [frames, 3] that undo flicker, and any drift that a background shows. `light` is from `track_light`."""
+def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray, travels: bool = False) -> np.ndarray:
+    """Gains [frames, 3] that undo flicker, and any drift that is not the subject's. `light` is from `track_light`.
+
+    A camera that `travels` sees other things as it goes, so its drift stays.
+    """
     if len(cells) < 3:
         return np.ones((len(cells), 3))
     flicker = light - _slow_part(times, light)
     logs, valid = logarithms(cells)
-    background = _find_background(logs - flicker[..., None].astype(np.float32), valid)
+    background = _find_background(logs - flicker[..., None].astype(np.float32), valid) & (not travels)
     if background.any():
         light = _background_light(logs[..., background], valid[..., background], times, flicker)
     drift = _slow_part(times, light, most_pieces=3)
-    if _exceeds(drift, MOST_DRIFT):
+    if travels or _exceeds(drift, MOST_DRIFT):
         is_light = False
     else:  # with no background to go by, a drift is the light's only if it is a small part of what changes
         is_light = background.any() or (_exceeds(drift, LEAST_DRIFT) and _share(cells, flicker, light) < MINOR)
@@ -147,15 +150,14 @@ def white_points(cells: np.ndarray, gains: np.ndarray) -> np.ndarray:
 
     A gain below 1 would turn a white backdrop grey.
     """
-    whites = np.minimum(255 * gains, 255)
-    for part in np.array_split(np.arange(len(cells)), len(cells) // 32 + 1):
-        burnt = cells[part] >= KNEE[1]
-        if burnt.any():
-            levelled = cells[part] * gains[part, :, None].astype(np.float32)
-            shown = np.nan_to_num(masked_median(levelled, ~burnt, 0), nan=255)
-            lost = masked_median(np.broadcast_to(shown, burnt.shape), burnt, -1)
-            whites[part] = np.fmax(whites[part], lost).clip(max=255)
-    return whites
+    some, burnt = np.s_[:: len(cells) // 64 + 1], cells >= KNEE[1]
+    levelled = cells[some] * gains[some, :, None].astype(np.float32)
+    shown = np.nan_to_num(masked_median(levelled, ~burnt[some] & (levelled > 190), 0), nan=255)
+    whites = 255 * gains
+    for part in chunks(len(cells)):
+        if burnt[part].any():
+            whites[part] = np.fmax(whites[part], masked_median(shown, burnt[part], -1))
+    return whites.clip(max=255)
 
 
 def relight(pictures: np.ndarray, gains: np.ndarray, whites: np.ndarray) -> np.ndarray:

@@ -8,25 +8,31 @@ from itertools import pairwise
 
 import numpy as np
 
-from .series import jitter, running_median
+from .series import running_median
 
 MOMENTS = 64  # the path is first reduced to this many medians of neighbouring frames
-BEND = 0.2  # of the path's extent: a smaller detour is no leg of its own
+BEND = 0.08, 0.2  # of the path's extent, on a smooth and on a rough path: a smaller detour is no leg of its own
+MOST_TURNS = 3  # times that a cell may cross its own range before it loses its say
+PATTERNS = 12
 VISIBLE = 10  # levels by which a cell must change
 LEAST_CHANGED = 0.004  # the share of cells that change in the smallest change worth the name
-STILL = 0.01  # of the progress
+STILL = 0.15  # of the mean speed of the change
 
 
 def measure_progress(cells: np.ndarray) -> tuple[np.ndarray, float]:
     """Rising progress for cleaned pictures [frames, 3, cells], and the share of the picture that changes for good."""
+    if len(cells) < 2:
+        return np.zeros(len(cells)), 0.0
     parts = np.array_split(np.arange(len(cells)), min(MOMENTS, len(cells)))
     moments = np.stack([np.median(cells[part], axis=0) for part in parts])
-    lasting = running_median(moments, len(moments) // 8)
-    slow, passing = lasting.var(axis=0).sum(axis=0), (moments - lasting).var(axis=0).sum(axis=0)
-    changed = float(((np.ptp(lasting, axis=0).max(axis=0) > VISIBLE) & (slow > passing)).mean())
+    if len(moments) == MOMENTS:
+        cycles = _cycles(moments.reshape(MOMENTS, -1))
+        cells, moments = (each - _along(each - moments.mean(axis=0), cycles) for each in (cells, moments))
+    weights = np.square((MOST_TURNS / _turns(moments)).clip(max=1))
+    lasting = running_median(moments, len(moments) // 12)
+    changed = float(((np.ptp(lasting, axis=0).max(axis=0) > VISIBLE) & (weights > 0.5)).mean())
     if changed < LEAST_CHANGED:
         return np.linspace(0, 1, len(cells)), changed
-    weights = slow / (slow + 2 * passing + 1)  # shadows that cross the scene every day have little say
     points = (running_median(moments, len(moments) // 24) * weights).reshape(len(moments), -1)
     corners, along, start = _corners(points), np.zeros(len(cells)), 0.0
     middles = [0, *(parts[corner][len(parts[corner]) // 2] for corner in corners[1:-1]), len(cells)]
@@ -39,9 +45,31 @@ def measure_progress(cells: np.ndarray) -> tuple[np.ndarray, float]:
     return (along - along[0]) / (along[-1] - along[0] + 1e-9), changed
 
 
+def _turns(values: np.ndarray) -> np.ndarray:
+    """How often each column of [time, channels, columns] crosses its own range.
+
+    A change goes somewhere, or there and back. Noise and each day's shadows go to and fro.
+    """
+    return (np.abs(np.diff(values, axis=0)).sum((0, 1)) + 1) / (np.ptp(values, axis=0).sum(axis=0) + 1e-3)
+
+
+def _cycles(points: np.ndarray) -> np.ndarray:
+    """Patterns that keep coming and going, as orthonormal rows: the principal components of what does not last."""
+    passing = points - running_median(points, len(points) // 6)
+    patterns = np.linalg.eigh(passing @ passing.T)[1][:, -PATTERNS:].T @ passing
+    patterns /= np.linalg.norm(patterns, axis=1, keepdims=True) + 1e-6
+    return patterns[_turns((points @ patterns.T)[:, None]) > 1.5 * MOST_TURNS]
+
+
+def _along(pictures: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    return (pictures.reshape(len(pictures), -1) @ patterns.T @ patterns).reshape(pictures.shape)
+
+
 def _corners(points: np.ndarray) -> list[int]:
     """Douglas and Peucker's simplification: split each leg at the point that lies farthest from it."""
-    tolerance = BEND * max(np.linalg.norm(points - end, axis=1).max() for end in points[[0, -1]])
+    extent = max(np.linalg.norm(points - end, axis=1).max() for end in points[[0, -1]])
+    roughness = np.median(np.linalg.norm(np.diff(points, axis=0), axis=1))
+    tolerance = np.clip(3 * roughness, BEND[0] * extent, BEND[1] * extent)
 
     def between(first: int, last: int) -> list[int]:
         offsets, leg = points[first : last + 1] - points[first], points[last] - points[first]
@@ -69,6 +97,8 @@ def _rising(values: np.ndarray) -> np.ndarray:
 
 def moving_span(progress: np.ndarray) -> slice:
     """The frames from the last of a still start to the first of a still end. A slow start is not a still one."""
-    least, margin = max(5, len(progress) // 16), np.clip(3 * jitter(progress), STILL, 2 * STILL)
-    before, after = int((progress <= margin).sum()), int((progress >= 1 - margin).sum())
-    return slice(before - 1 if before > least else 0, len(progress) - (after - 1 if after > least else 0))
+    ahead = progress - STILL * np.linspace(0, 1, len(progress))
+    first, last, least = int(ahead.argmin()), int(ahead.argmax()), max(5, len(progress) // 16)
+    if first >= last:
+        return slice(None)
+    return slice(first if first > least else 0, last + 1 if last + least < len(progress) - 1 else None)

@@ -49,15 +49,14 @@ def find_infrared(cells: np.ndarray) -> np.ndarray:
 
 def find_twilight(light: np.ndarray, night: np.ndarray) -> np.ndarray:
     """The dim frames beside each night. Flicker hides where they end, so half as many again are left out."""
-    twilight = np.zeros(len(light), bool)
+    twilight, recurring = np.zeros(len(light), bool), len(runs(~night)) > 1
     for start, stop in runs(~night):
         day = np.arange(start, stop)
-        for frames in (
-            (day, day[::-1]) if len(runs(night)) > 1 else [day] * (start > 0) + [day[::-1]] * (stop < len(light))
-        ):
+        for frames in [day] * (recurring or start > 0) + [day[::-1]] * (recurring or stop < len(light)):
             nearer = frames[: len(frames) // 2 + 1]
             dim = int(np.argmax(light[nearer] >= TWILIGHT * np.quantile(light[nearer], 0.6)))
-            twilight[frames[: dim + min(math.ceil(dim / 2) + (dim > 0), len(frames) // 8)]] = True
+            if recurring or dim <= len(light) / 8:  # else the one long sunset is what was filmed
+                twilight[frames[: dim + min(math.ceil(dim / 2) + (dim > 0), len(frames) // 8)]] = True
     return twilight
 
 
@@ -89,7 +88,7 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
     steps = np.concatenate([_unlike(cells[1:][part], cells[:-1][part]) for part in chunks(count - 1)])
     usual = running_median(steps, min(max(15, count // 6), count - 2), "reflect")
     allowed = np.append(0, tolerance * usual + least**2)
-    longest, tolls = max(2, count // 4), allowed / max(8, count // 8)
+    longest, tolls = max(2, count // 4), allowed / max(6, count // 32)
     costs, previous = np.zeros(count), np.arange(count) - 1
     jolts = np.flatnonzero(steps > allowed[1:])  # the frames after which a skip may begin
     firsts = jolts[np.diff(jolts, prepend=-9) > 3]  # of each burst of jolts, as from someone who moves about
@@ -118,7 +117,7 @@ def _blocked_ends(steps: np.ndarray, clear: np.ndarray, allowed: np.ndarray) -> 
     blocked, rim = np.zeros(len(steps) + 1, bool), max(1, len(steps) // 20)
     others = steps[rim:-rim][clear[rim:-rim]]
     if len(others) >= 8:
-        for jolt in np.flatnonzero(clear & (steps > np.maximum(4 * allowed, 3 * np.quantile(others, 0.97)))):
+        for jolt in np.flatnonzero(clear & (steps > np.maximum(6 * allowed, 3 * np.quantile(others, 0.97)))):
             blocked[: jolt + 1] |= jolt < rim
             blocked[jolt + 1 :] |= jolt >= len(steps) - rim
     return blocked
