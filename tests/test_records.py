@@ -137,6 +137,12 @@ def test_a_damaged_record_gives_a_message_or_a_clip(tmp_path, name):
     record = {"prompt": PROMPT, "model": "mini", "frames": 1, "size": "64", "steps": 1, "version": "0.2.0"}
     write_video(tmp_path / "odd", example("ice", "blue", size=64)[:1], 8, record | {name: {"../": None}})
     try:
-        assert len(Pipeline.remake(tmp_path / "odd")) == 1 and name in ("hashes", "defaults", "first_seed", "device", "precision")
+        assert len(Pipeline.remake(tmp_path / "odd")) == 1 and name in (
+            "hashes",
+            "defaults",
+            "first_seed",
+            "device",
+            "precision",
+        )
     except MagicTimeError as error:
         assert name in str(error)

@@ -80,5 +80,7 @@ class ModelSpec:
         if not self.least_area <= width * height / (own.width * own.height) <= 4:
             warnings.append(f"This model learned at {own.width}x{own.height}, and {width}x{height} is far from that.")
         if cfg > 3 * own.cfg:
-            warnings.append(f"This model does best at a cfg of {own.cfg:g}, and {cfg:g} may burn or blotch its colours.")
+            warnings.append(
+                f"This model does best at a cfg of {own.cfg:g}, and {cfg:g} may burn or blotch its colours."
+            )
         return warnings

@@ -104,7 +104,9 @@ OPTIONS: dict[str, Field] = {each.name: each for each in (*fields(ModelChoice), 
 
 
 def as_list(value: Any) -> Sequence[Any]:
-    return [value] if isinstance(value, str | Path | Source) else value or []
+    """One entry stands for a list of one, and so does a pair of a path and its strength."""
+    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], int | float)
+    return [value] if is_pair or isinstance(value, str | Path | Source) else value or []
 
 
 def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:

@@ -210,8 +210,10 @@ def test_a_prompt_file_is_generated_in_pairs_in_the_benchmarks_layout(magictime,
     for run in 1, 2:
         base, adapted = (read_settings(out / method / f"{run}/flower_01.mp4") for method in ("base", "adapters"))
         assert {key for key in base if base[key] != adapted[key]} == {
-            f"{kind}_strength" for kind in ("spatial", "temporal", "text")
+            *(f"{kind}_strength" for kind in ("spatial", "temporal", "text")),
+            *("hashes", "tags"),
         }
+        assert (base["tags"], adapted["tags"]) == ("on", "auto")  # so both have the adapters' tags
         assert (base["seed"], base["temporal_strength"]) == (run - 1, 0)
     assert report["sets"][0]["clips"][0]["coherence"] != report["sets"][1]["clips"][0]["coherence"]
 
@@ -220,7 +222,7 @@ def test_a_prompt_file_is_generated_in_pairs_in_the_benchmarks_layout(magictime,
     written = kept.stat().st_mtime_ns
     (out / "base/2/flower_01.mp4").unlink()
     assert json.loads(magictime(*arguments, "--resume").stdout) == report and kept.stat().st_mtime_ns == written
-    assert "other settings" in magictime(*arguments, "--resume", "--seed", 9, ok=False).stderr
+    assert "seed was 0, and is now 9" in magictime(*arguments, "--resume", "--seed", 9, ok=False).stderr
 
 
 @pytest.mark.slow
@@ -234,7 +236,7 @@ def test_two_recipes_are_generated_on_the_same_seeds_and_stay_two_sets(tmp_path,
     (tmp_path / "prompts.txt").write_text("a red flower blooms")
     out = tmp_path / "bench"
     options = {"prompts": tmp_path / "prompts.txt", "out": out, "runs": 1, "steps": 2, "metrics": "none"}
-    for mistake, message in (tmp_path, "holds no adapters"), (recipes[0], "a name of its own"):
+    for mistake, message in (tmp_path, "holds no adapter"), (recipes[0], "a name of its own"):
         with pytest.raises(MagicTimeError, match=message):
             evaluate(adapters=[mistake, recipes[0]], **options)
     assert not out.exists()
@@ -268,5 +270,17 @@ def test_resuming_never_mixes_in_adapters_that_were_trained_again(tmp_path):
     evaluate(**options)
     evaluate(**options)
     write_adapter(file, replace(adapter, layers={k: replace(v, up=v.up + 1) for k, v in adapter.layers.items()}))
-    with pytest.raises(MagicTimeError, match="other settings or adapters"):
+    with pytest.raises(MagicTimeError, match="the text adapter has other contents"):
         evaluate(**options)
+
+
+@pytest.mark.slow
+def test_runs_left_from_a_larger_evaluation_are_refused_or_removed(tmp_path):
+    (tmp_path / "prompts.txt").write_text("a red flower blooms")
+    options = {"prompts": tmp_path / "prompts.txt", "out": tmp_path / "out", "metrics": "none"}
+    options |= {"model": "mini", "steps": 1, "frames": 2}
+    evaluate(runs=2, **options)
+    with pytest.raises(MagicTimeError, match="from an earlier evaluation"):
+        evaluate(runs=1, resume=True, **options)
+    evaluate(runs=1, overwrite=True, **options)
+    assert [run.name for run in (tmp_path / "out").glob("*/*")] == ["1", "1"]

@@ -1,6 +1,5 @@
 """Training with a VAE other than the checkpoint's."""
 
-import inspect
 import json
 import os
 import shutil
@@ -10,7 +9,6 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from magictime_core.backbones.loading import load_backbone
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe, read_frames
@@ -19,10 +17,7 @@ from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.vae import read_vae
 from training.record import adapter_path
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif("vae" not in inspect.signature(load_backbone).parameters, reason="the loader takes no VAE"),
-]
+pytestmark = pytest.mark.slow
 SHORT = {"stages": ["spatial"], "steps": 1}
 
 

@@ -97,7 +97,8 @@ def test_a_clip_that_another_run_writes_meanwhile_is_kept(name, folder_is_there,
         ("a.avi", {}, "use .mp4"),
         ("taken.mp4", {}, "already exists"),
         ("taken.mp4/a.mp4", {}, "Cannot write"),
-        ("photos", {"overwrite": True}, "did not write"),
+        ("photos", {"overwrite": True}, "never replaced"),
+        ("empty.mp4", {"overwrite": True}, "never replaced"),
         ("a.gif", {"fps": 60}, "frame rate"),
         ("a.mp4", {"fps": float("nan")}, "frame rate"),
     ],
@@ -105,7 +106,8 @@ def test_a_clip_that_another_run_writes_meanwhile_is_kept(name, folder_is_there,
 def test_a_bad_target_is_refused_beforehand(name, options, cause, tmp_path):
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos" / "00001.png").touch()
-    (tmp_path / "taken.mp4").touch()
+    (tmp_path / "empty.mp4").touch()
+    write_video(tmp_path / "taken.mp4", numbered(2), 8)
     with pytest.raises(MagicTimeError, match=cause):
         check_output(tmp_path / name, **options)
 
