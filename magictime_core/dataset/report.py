@@ -1,5 +1,6 @@
 """report.html: one page that shows a whole dataset and edits its table, and needs nothing beside it."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from .captioners import model_name
 from .export import set_aside
 from .ledger import LOST, REJECTED_TABLE, REMOVED
 from .location import WORK_FOLDER, source_folder, without_paths
-from .manifest import Manifest, clip_in, list_clips
+from .manifest import TABLE, Manifest, clip_in, list_clips
 from .pool import WorkerPool
 from .previews import Preview, preview
 from .sidecars import FILE_COLUMNS, ID_COLUMNS, caption_in, one_line
@@ -29,6 +30,8 @@ from .store import Store, StoreError
 REPORT = "report.html"
 FRAME_SIDES = {150: 320, 600: 192, 3000: 128}  # up to so many clips get frames so large, or the page would be huge
 SMALLEST_SIDE = 80
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Entry:
     in_table: bool = True  # else it is in rejected.csv
     seconds: float = 0
     size: str = ""
+    warning: str = ""
 
     @property
     def category(self) -> str:
@@ -75,6 +79,7 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
     def measure(entry: Entry) -> None:
         if seen := look(entry):  # its pictures are let go, and fetched again as the page is written
             entry.seconds, entry.size = seen.seconds, f"{seen.width}×{seen.height}"
+            entry.warning = " ".join(seen.warnings)
 
     def documents() -> Iterator[dict[str, Any]]:
         for entry in entries:
@@ -83,11 +88,14 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
 
     pool.map("Reporting", measure, entries)
     kept = [entry for entry in entries if not entry.reason]
+    if warned := [entry for entry in kept if entry.warning]:
+        first = warned[0].cells.first(*FILE_COLUMNS, *ID_COLUMNS)
+        log.warning("Clips with a warning in the report: %d. The first is %s: %s", len(warned), first, warned[0].warning)
     write_page(
         dataset / REPORT,
         "dataset.html",
         name=folder.name,
-        built=any("magictime_format" in entry.cells for entry in entries),
+        has_table=(folder / TABLE).exists(),
         minutes=sum(entry.seconds for entry in kept) / 60,
         charts=_charts(kept),
         cloud=word_cloud(entry.caption for entry in kept),

@@ -85,7 +85,7 @@ def _read_shots(path: Path, cascade: Cascade, store: Store) -> list[Shot]:
     scan = found = cascade.scan(samples.watch(frames))
     if samples.damaged:
         first = next(iter(samples.damaged.values()))
-        log.warning("%s: %d of its frames cannot be read, and are skipped. %s.", path, len(samples.damaged), first)
+        log.warning("%s: skipping damaged frames, %d in all. %s.", path, len(samples.damaged), first)
     if not is_paper:  # a night, a hand or a bump of the tripod starts no new shot
         cuts = set(scene_cuts(samples, scan.cuts, scan.fades))
         scan = replace(scan, cuts=sorted(cuts), fades=[fade for cut, fade in scan.faded().items() if cut in cuts])

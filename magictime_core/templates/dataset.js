@@ -144,7 +144,7 @@ function article(entry) {
 // The list. Entries stay in their groups while they are edited, so nothing moves under the pointer.
 
 const groups = new Map([
-  ["Everything", () => true],
+  ["All", () => true],
   ["Clips", (entry) => !entry.reason],
   ["Clips with a warning", (entry) => !entry.reason && entry.preview?.warnings.length],
   ["Clips without a caption", (entry) => !entry.reason && !entry.caption],

@@ -48,14 +48,14 @@ def test_the_page_plays_the_frames_that_are_learned_from_and_says_what_is_not(so
     week = save_photos(source / "week", raw_week())
     (week / "3.png").write_bytes(b"")
     save(source / "bud again.mp4", shot(0, size=(48, 32)))
-    save(source / "blink.mp4", np.tile(shot(8)[[0, 9]], (10, 1, 1, 1)))
+    save(source / "flicker.mp4", (shot(8, 1) * np.tile([1, 0.8, 0.9, 0.85], 5)[:, None, None, None]).astype(np.uint8))
     run(source, out)
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", errors.append)
     page.goto((out / "report.html").as_uri())
     assert page.locator("#summary").inner_text() == "5 clips, 2 with a warning. 1 rejected."
-    assert "no lasting change" in card(page, "blink.mp4").inner_text()
+    assert "no lasting change" in card(page, "flicker.mp4").inner_text()
     card(page, "bud again.mp4").scroll_into_view_if_needed()
     expect(card(page, "bud again.mp4").locator(".frames button")).to_have_count(32)
     assert "Its original, bud.mp4" in card(page, "bud again.mp4").inner_text()
