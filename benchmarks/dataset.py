@@ -38,7 +38,7 @@ def rows(quick: bool) -> Iterator[Row]:
             bare = time_process([sys.executable, "-c", DECODE_FOLDER, source])
             work = f"Build a dataset from 2 × {frames} frames of {size[1]}p H.264"
             yield Row(work, "command", time_build(source), "bare decoding", bare)
-        for clips in [20] if quick else [200, 2000]:
+        for clips in [20] if quick else [100, 1000]:
             source = make_pile(folder / str(clips), clips)
             first = time_build(source)
             built = len(list_clips(Path(f"{source}-set")).clips)

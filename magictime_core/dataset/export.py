@@ -57,6 +57,6 @@ def export_clip(clip: Clip, videoid: str, longest: int | None, store: Store) -> 
 def set_aside(file: Path, dataset: Path) -> None:
     """Move a file that may be the only copy into `rejected/`, under a name that is free there."""
     folder = dataset / REJECTED_FOLDER
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
     names = (folder / (f"{file.stem} ({number}){file.suffix}" if number > 1 else file.name) for number in count(1))
     file.rename(next(name for name in names if not name.exists()))

@@ -118,10 +118,10 @@ class Ledger(BaseModel):
         for table in filter(Path.is_file, (dataset / REJECTED_TABLE, dataset / TABLE)):
             listed = set()
             for row in read_table(table, "videoid", CAPTION_COLUMNS):
+                sources.restore_name(row)
                 if (name := row["videoid"]) in listed or not re.fullmatch(r"\w[\w-]{0,199}", name):
                     raise MagicTimeError(f"{row.where} needs a videoid of its own, made of letters, digits, - and _.")
                 listed.add(name)
-                sources.restore_name(row)
                 self._notice_row(row, in_dataset=table.name == TABLE, exported=export_path(dataset, name))
             seen |= listed
         if (dataset / TABLE).is_file() and self.written:

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MagicTimeError
-from ..util.files import read_text
+from ..util.files import read_text, write_text
 from ..util.hashing import digest
 from ..util.ownership import LABEL, require_ours
 from ..util.pages import write_page
 from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_table
 from ..video.clips import Clip
 from .captioners import model_name
-from .export import set_aside
 from .ledger import LOST, REJECTED_TABLE, REMOVED
 from .location import WORK_FOLDER, source_folder, without_paths
 from .manifest import TABLE, Manifest, clip_in, list_clips
@@ -90,7 +89,9 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
     kept = [entry for entry in entries if not entry.reason]
     if warned := [entry for entry in kept if entry.warning]:
         first = warned[0].cells.first(*FILE_COLUMNS, *ID_COLUMNS)
-        log.warning("Clips with a warning in the report: %d. The first is %s: %s", len(warned), first, warned[0].warning)
+        log.warning(
+            "Clips with a warning in the report: %d. The first is %s: %s", len(warned), first, warned[0].warning
+        )
     write_page(
         dataset / REPORT,
         "dataset.html",
@@ -107,14 +108,20 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
 
 
 def claim_report(dataset: Path) -> None:
-    """Refuse to go on if report.html is the user's. Version 1 left no seal, so its page is kept, among the work."""
+    """Refuse to go on if report.html is the user's.
+
+    Version 1 left no seal to show edits, so a copy of its page is kept, without the paths that it held.
+    """
     path = dataset / REPORT
     if path.is_file():
         with path.open("rb") as file:
             is_report = b": a MagicTime dataset</title>" in file.read(2000)
             is_first_version = is_report and not any(LABEL.encode() in line for line in file)
         if is_first_version:
-            set_aside(path, dataset / WORK_FOLDER)
+            folders, page = (dataset.resolve(), source_folder(dataset)), read_text(path)
+            page = re.sub(r"(?<=>)[^<>]+(?=</p>)", lambda text: without_paths(text[0], *folders), page)
+            write_text(dataset / WORK_FOLDER / f"report-{digest(page)[:8]}.html", page)
+            path.unlink()
     require_ours(path)
 
 

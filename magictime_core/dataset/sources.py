@@ -1,11 +1,13 @@
 """What the sources were at the last build, so that the trainer never uses old ranges on other pictures."""
 
 import hashlib
+import unicodedata
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from ..errors import MagicTimeError
+from ..util.files import folded
 from ..util.tables import Row
 from ..video.clips import Clip
 from .spreadsheets import is_mangled
@@ -31,7 +33,10 @@ class Sources(BaseModel):
 
     def restore_name(self, row: Row) -> None:
         """Undo what a spreadsheet has done to a `file` cell. The row's id tells even `002` from `02`."""
-        if (written := self.files.get(row["videoid"])) and is_mangled(written, row["file"]):
+        if (composed := unicodedata.normalize("NFC", row["videoid"])) in self.files:  # a Mac splits accents off
+            row["videoid"] = composed
+        written, cell = self.files.get(row["videoid"], ""), row["file"]
+        if written and (is_mangled(written, cell) or (cell not in self.hashes and folded(cell) == folded(written))):
             row["file"] = written
 
 

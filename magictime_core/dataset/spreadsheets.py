@@ -10,7 +10,8 @@ from decimal import Decimal
 from ..errors import MagicTimeError
 
 NUMBER = re.compile(r"\d{1,30}([.,]\d{1,30})?(e\+?\d{1,2})?", re.IGNORECASE)
-DATE_FORMS = "%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y", "%d-%b-%y", "%d-%b-%Y", "%Y-%m", "%b-%y"
+DATE_FORMS = ["%Y-%m-%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y", "%Y-%m", "%b-%y"]
+DATE_FORMS += ["%d-%b-%y", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"]
 LOOSE_DATE = re.compile(r"\d+-[A-Z][a-z]{2}|\d+/\d+/\d+( [\d:]+( [AP]M)?)?")
 DAY_ZERO = date(1899, 12, 30)  # from which a date is counted, once its cell is formatted as a number
 LIKELY_DAYS = range(30_000, 60_000)
@@ -25,10 +26,10 @@ def readings(text: str) -> set[Value]:
         values.add(Decimal(text.replace(",", ".")))
         if text.isdecimal() and int(text) in LIKELY_DAYS:
             values.add(DAY_ZERO + timedelta(int(text)))
-    elif re.fullmatch(r"\w{1,4}([-/.]\w{1,4}){1,2}", text):
+    elif re.fullmatch(r"\w{1,9}([-/., ]{1,2}\w{1,9})?[-/., ]{1,2}\d{1,4}", text):
         for form in DATE_FORMS:
             with suppress(ValueError):
-                values.add(datetime.strptime(re.sub("[/.]", "-", text), form).date())
+                values.add(datetime.strptime(re.sub("[/., ]+", "-", text), form).date())
     return values
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from magictime_core.dataset.ledger import Ledger
 from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import Clip
@@ -71,8 +72,6 @@ def test_mistakes_are_named(tmp_path, files, message):
 
 
 def test_the_first_format_still_opens(tmp_path):
-    from magictime_core.dataset.ledger import Ledger
-
     shutil.copytree(Path(__file__).parents[1] / "fixtures/formats/dataset-v1", tmp_path / "set")
     make(tmp_path, {"raw/bud.mp4": ""})
     clip = Clip(tmp_path / "raw/bud.mp4", 0, 20, (0, 8, 96, 72))
@@ -80,6 +79,17 @@ def test_the_first_format_still_opens(tmp_path):
         (clip, "=A bud opens.", "timelapse")
     ]
     assert list(Ledger.read(tmp_path / "set").edits.values()) == [{"name": "=A bud opens."}]
+
+
+def test_the_second_format_still_opens(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "fixtures/formats/dataset-v2", tmp_path / "set")
+    make(tmp_path, {"raw/bud.mp4": "the footage", "raw/ice.mp4": "other footage"})
+    manifest = read_manifest(out)
+    assert [(each.clip, each.caption) for each in manifest.clips] == [(Clip(tmp_path / "raw/bud.mp4", 2, 20), "Mine")]
+    assert [each.caption for each in manifest.dropped] == ["ice"]
+    ledger = Ledger.read(out)
+    assert [*ledger.edits.values()] == [{"name": "Mine", "start_frame": "2"}, {"keep": "no"}]
+    assert [origin.frames for origin in ledger.origins.values()] == [range(20)] * 2
 
 
 def test_it_needs_neither_av_nor_torch():

@@ -36,9 +36,9 @@ def test_an_edited_report_stays_and_the_first_versions_is_kept(source):
     with pytest.raises(MagicTimeError, match="never replaced"):
         write_report(source, WorkerPool())
     assert page.read_bytes() == edited
-    page.write_text(old := "<!doctype html><title>raw: a MagicTime dataset</title>")
+    page.write_text(old := "<!doctype html><title>raw: a MagicTime dataset</title><p>Mine, of /home/me/a.mp4</p>")
     assert write_report(source, WorkerPool()).stat().st_size > 1000
-    assert [path.read_text() for path in source.rglob("rejected/report.html")] == [old]
+    assert [path.read_text() for path in source.rglob("report-*.html")] == [old.replace("/home/me/", "")]
 
 
 def test_exports_are_replaced_only_while_they_are_ours(source, out, caplog):
@@ -129,6 +129,7 @@ def test_options_without_effect_are_named(source, out, caplog):
 
 def test_names_that_a_spreadsheet_took_for_dates_and_numbers_find_their_clips(tmp_path, out):
     raw, saved = tmp_path / "raw", {"2026-05-01": "5/1/2026", "2026-01-05": "1/5/2026", "002": "2", "2": "2"}
+    saved |= {"2026-06-30": "30 Jun 2026", "\u00e9t\u00e9": "e\u0301te\u0301"}
     for seed, name in enumerate(saved):
         save_photos(raw / name, shot(seed, 16))
     run(raw, out)
@@ -143,7 +144,7 @@ def test_names_that_a_spreadsheet_took_for_dates_and_numbers_find_their_clips(tm
     for data in raw, table:
         with pytest.raises(MagicTimeError, match="line 2: '5/1/2026' may be '2026-01-05' or '2026-05-01'"):
             read_manifest(data, "none")
-    for name in "2", "2026-01-05":
+    for name in "2", "2026-01-05", "2026-06-30", "\u00e9t\u00e9":
         shutil.rmtree(raw / name)
     table.write_text("file,caption\n01.05.2026,May\n2,Two\n")
     assert captions(raw) == captions(table) == {"2026-05-01": "May", "002": "Two"}
