@@ -14,7 +14,7 @@ from ..util.tables import Row
 from .captioners import Captioner, model_name
 from .captioning import Answers, Captioning, Question
 from .curate import Filters
-from .export import export_clip
+from .export import export_clip, export_path
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
 from .ledger import REJECTED_TABLE, REMOVED, Cells, Ledger, ledger_path
 from .location import read_info, source_folder, without_paths, write_info
@@ -190,7 +190,7 @@ def _export(rows: list[Cells], root: Path, out: Path, longest: int | None, pool:
     def export(row: Cells) -> str:
         try:
             if clip := clip_in(Row(row.items(), f"{out / TABLE}, {row['videoid']}"), root):
-                export_clip(clip, row["videoid"], longest, Store(out))
+                export_clip(clip, export_path(out, row["videoid"]), longest)
         except MagicTimeError as error:
             if isinstance(error.__cause__, OSError):  # a full disk is no fault of this clip
                 raise

@@ -23,7 +23,9 @@ UNSHARED = 0.25  # the share of two copies' change in which they may differ
 BLURRED = 0.05  # the share of the change in one spot that resizing and compression alter
 OUTSTANDING = 2.5  # how many times the expected difference between two copies their worst spot may have
 ROUNDING = 0.25  # squared levels by which even perfect copies differ
+COMPRESSION = 2  # and by which compression alters a picture in which little moves
 
+Region = tuple[float, float, float, float]
 Bars = tuple[float, float]  # black bars, as shares of the width and height
 
 
@@ -54,8 +56,9 @@ def fingerprint(samples: np.ndarray, bars: Bars = (0, 0)) -> str:
     return base64.b64encode(_part_means(samples, COARSE_SIDE, bars).tobytes()).decode()
 
 
-def shrink(frames: Iterable[np.ndarray], side: int = FINE_SIDE, box: tuple[float, ...] | None = None) -> np.ndarray:
-    return np.stack([Image.fromarray(frame).resize((side, side), Image.Resampling.HAMMING, box) for frame in frames])
+def shrink(frames: Iterable[np.ndarray], side: int = FINE_SIDE, box: Region | None = None) -> np.ndarray:
+    small = (Image.fromarray(frame).resize((side, side), Image.Resampling.HAMMING, box) for frame in frames)
+    return np.stack([*map(np.asarray, small)])
 
 
 def same_scene(first: str, second: str) -> bool:
@@ -69,7 +72,7 @@ def same_change(first: np.ndarray, second: np.ndarray) -> bool:
     """
     one, other = _change(first), _change(second)
     apart, moving = _by_spot(np.square(one - other)), _by_spot(np.square(one) + np.square(other))
-    if apart.mean() > UNSHARED * moving.mean() + ROUNDING / 4:
+    if apart.mean() > UNSHARED * moving.mean() + COMPRESSION:
         return False
     return bool((apart <= OUTSTANDING**2 * (np.percentile(apart, 90) + ROUNDING + BLURRED * moving)).all())
 

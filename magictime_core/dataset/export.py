@@ -4,54 +4,41 @@ import logging
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-
-from pydantic import BaseModel
+from typing import Any
 
 from ..errors import MagicTimeError
-from ..util.files import atomic
-from ..util.hashing import sha256
+from ..util.ownership import is_sealed
 from ..video.clips import Clip
 from ..video.read import probe, size_within, stream_frames
-from ..video.write import MAX_FPS, MIN_FPS, read_settings, write_video
+from ..video.write import MAX_FPS, MIN_FPS, is_ours, read_settings, write_video
 from .manifest import EXPORT_FOLDER
-from .store import Store, clip_key
+from .store import clip_key
 
 REJECTED_FOLDER = "rejected"
 
 log = logging.getLogger(__name__)
 
 
-class Export(BaseModel):
-    """What was written, to tell later whether the user has changed it."""
-
-    longest: int
-    sha256: str
-
-
 def export_path(dataset: Path, videoid: str) -> Path:
     return dataset / EXPORT_FOLDER / f"{videoid}.mp4"
 
 
-def export_clip(clip: Clip, videoid: str, longest: int | None, store: Store) -> None:
+def export_clip(clip: Clip, path: Path, longest: int | None) -> None:
     """Write the clip, unless its file is up to date or the user's. Without `longest`, only refresh an earlier one."""
-    path, earlier = export_path(store.dataset, videoid), store.load(Export, videoid)
-    if not (longest := longest or (earlier.longest if earlier and path.exists() else None)):
-        return
-    settings, found = {"shot": clip_key(clip), "longest": longest}, None
+    earlier: dict[str, Any] = {}
     with suppress(MagicTimeError):  # missing or damaged
-        found = read_settings(path)
-    if found == settings:
+        earlier = read_settings(path) or {}
+    longest = longest or earlier.get("longest")
+    if not isinstance(longest, int) or earlier == (settings := {"shot": clip_key(clip), "longest": longest}):
         return
-    if found and not earlier:  # version 1 kept no hash, so nobody can tell whether it was edited
-        set_aside(path, store.dataset)
-    elif path.exists() and not (earlier and path.is_file() and sha256(path) == earlier.sha256):
+    if path.exists() and not ("shot" in earlier and is_ours(path)):
         log.warning("%s is your own file, or edited, so it stays. Move it away to export that clip again.", path)
         return
+    if path.exists() and not is_sealed(path):  # version 1 left no seal, so nobody can tell whether it was edited
+        set_aside(path, path.parents[1])
     info = probe(clip)
     width, height = (max(2, side - side % 2) for side in size_within(info, longest))
-    with atomic(path) as scratch:
-        write_video(scratch, stream_frames(clip, (width, height)), min(max(info.fps, MIN_FPS), MAX_FPS), settings)
-    store.save(videoid, Export(longest=longest, sha256=sha256(path)))
+    write_video(path, stream_frames(clip, (width, height)), min(max(info.fps, MIN_FPS), MAX_FPS), settings)
 
 
 def set_aside(file: Path, dataset: Path) -> None:

@@ -38,7 +38,7 @@ class Ledger(BaseModel):
     edits: dict[str, Cells] = {}  # the changed cells, by id
     edited_rows: dict[VideoId, Cells] = {}  # the rest of those rows, in case their shots disappear
     written: list[dict[VideoId, Cells]] = []  # two versions while the tables are being replaced, else one
-    origins: dict[str, Origin] = {}  # the pictures that each id stands for
+    origins: dict[VideoId, Origin] = {}  # the pictures that each id stands for
 
     @classmethod
     def read(cls, dataset: Path) -> "Ledger":

@@ -16,6 +16,7 @@ from ..video.analysis import Analysis, Samples, analyse, analyse_clip, analyse_t
 from ..video.clips import Box, Clip, ClipInfo
 from ..video.cuts import THUMBNAIL, Scan, stream_thumbnails
 from ..video.extract import Cascade
+from ..video.one_scene import shows_one_scene
 from ..video.read import probe, read_frames, size_within, stream_frames
 from .duplicates import Signature, fingerprint
 from .location import without_paths
@@ -33,7 +34,7 @@ class Shot(BaseModel):
     crop: Box | None
     width: int
     height: int
-    fault: str  # "blank", "frozen" or nothing
+    fault: str  # "blank", "frozen", "unrelated" or nothing
     fingerprint: str
     signature: str  # its key in the store
 
@@ -114,6 +115,10 @@ def _examine(path: Path, info: ClipInfo, frames: range, samples: Samples, store:
     rows, columns = thumbnails.shape[1:3]
     across, down = (min(math.ceil(bar * side), (side - 1) // 2) for bar, side in zip(bars, (columns, rows)))
     inside = thumbnails[:, down : rows - down, across : columns - across]
+    fault = "blank" if is_blank(inside) else "frozen" if is_frozen(inside) else ""
+    # A whole folder has passed this test already, but may hold snapshots beside its time-lapse.
+    if not fault and path.is_dir() and len(frames) < info.frames and not shows_one_scene(replace(clip, crop=None)):
+        fault = "unrelated"
     store.save_arrays(key := clip_key(clip), Signature.of(thumbnails, numbers, bars))
     return Shot(
         start=frames.start,
@@ -121,7 +126,7 @@ def _examine(path: Path, info: ClipInfo, frames: range, samples: Samples, store:
         crop=clip.crop,
         width=right - left,
         height=bottom - top,
-        fault="blank" if is_blank(inside) else "frozen" if is_frozen(inside) else "",
+        fault=fault,
         fingerprint=fingerprint(thumbnails, bars),
         signature=key,
     )

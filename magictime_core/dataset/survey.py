@@ -28,7 +28,11 @@ from .store import Store
 LIVE_PHOTO_SECONDS = 4
 MAX_ALIKE = 20  # files of one folder that each get a row for the same reason
 UNLISTABLE = re.compile(r"[\\\r\ud800-\udfff]|(?<=^.):|^\s|\s$")  # these would not be read back as the same file
-FAULTS = {"blank": "blank: its frames are one flat colour", "frozen": "frozen: nothing moves or changes"}
+FAULTS = {
+    "blank": "blank: its frames are one flat colour",
+    "frozen": "frozen: nothing moves or changes",
+    "unrelated": "not one scene over time: its pictures show different things",
+}
 
 log = logging.getLogger(__name__)
 

@@ -55,7 +55,7 @@ def test_the_page_plays_the_frames_that_are_learned_from_and_says_what_is_not(so
     page.on("pageerror", errors.append)
     page.goto((out / "report.html").as_uri())
     assert page.locator("#summary").inner_text() == "5 clips, 2 with a warning. 1 rejected."
-    assert "no lasting change" in card(page, "flicker.mp4").inner_text()
+    assert "These frames show no" in card(page, "flicker.mp4").inner_text()
     card(page, "bud again.mp4").scroll_into_view_if_needed()
     expect(card(page, "bud again.mp4").locator(".frames button")).to_have_count(32)
     assert "Its original, bud.mp4" in card(page, "bud again.mp4").inner_text()

@@ -168,6 +168,15 @@ def test_a_recording_with_long_nights_and_flicker_is_one_clip_and_its_captioner_
     assert len(seen) == 8 and min(image.mean() for image in seen) > 80
 
 
+def test_snapshots_before_a_time_lapse_are_no_clip(tmp_path, out):
+    save_photos(
+        tmp_path / "raw/card", [*(np.roll(shot(seed, 1)[0], 7 * seed, (0, 1)) for seed in range(20, 40)), *shot(0, 30)]
+    )
+    run(tmp_path / "raw", out)
+    assert [(each.clip.start, each.clip.stop) for each in read_manifest(out).clips] == [(20, 50)]
+    assert reasons(out) == {"card": "not one scene over time"}
+
+
 def test_everything_in_a_source_is_a_clip_or_has_a_reason(source, out, caplog):
     save_photos(source, shot(7))
     for name in "notes.pdf", "list.csv", "bud.xmp", *(f"card/{number}.CR2" for number in range(30)):
