@@ -83,7 +83,8 @@ class Config(Settings):
     clean: bool = True  # level and align the frames that "change" chooses
     windows: int = Field(default=4, ge=1, le=256)
     keyframes: int = Field(default=8, ge=2, le=256)
-    held_out: float = Field(default=0.05, ge=0, le=0.5)
+    mirror: bool | None = None  # None: each clip whose caption stays true in a mirror
+    held_out: float | None = Field(default=None, ge=0, le=0.5)  # None: see `held_out_clips`
     seed: int = Field(default=0, ge=0, lt=2**63)
 
     stages: tuple[AdapterKind, ...] = Field(default=ADAPTER_KINDS, min_length=1)
@@ -100,8 +101,9 @@ class Config(Settings):
 
     checkpoint_every: Interval = 100
     evaluate_every: Interval = 100
-    preview_every: Interval = 500
+    preview_every: Interval | None = None  # None: as often as costs little
     preview_prompts: tuple[str, ...] = ()
+    keep_steps: int = Field(default=12, ge=0)  # the most steps whose adapters stay on disk
     tracker: str = "auto"
 
     _given: frozenset[str] = PrivateAttr(frozenset())

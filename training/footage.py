@@ -26,6 +26,8 @@ class Clip:
     selection: str = ""  # changes with the range, the crop or the files, but not with their dates
     times: np.ndarray | None = field(default=None, repr=False, compare=False)  # of each frame, if the rate may vary
     analysis: Analysis | None = field(default=None, repr=False, compare=False)  # of a time-lapse, for "change"
+    weight: float = 1.0  # how often it is drawn, beside other clips of its kind
+    mirror: bool = False  # whether half of its samples are flipped from left to right
 
 
 class View(NamedTuple):
@@ -33,6 +35,7 @@ class View(NamedTuple):
 
     clip: int
     frames: tuple[int, ...]
+    mirrored: bool = False
 
 
 class Footage(Protocol):

@@ -36,6 +36,8 @@ class Model:
         self.frames = config.frames or defaults.frames
         self.size = config.width or defaults.width, config.height or defaults.height
         self.spec.check_shape(self.frames, *self.size)
+        if self.spec.expert_boundary and config.spatial.form == "output" and "spatial" in config.stages:
+            raise MagicTimeError("This model's experts share one adapter, so spatial.form must be lora.")
         vae = [fingerprint(locate_vae(config.vae))] if config.vae else []
         pictures = ["named pictures"] if self.spec.start_image == "required" else []  # older caches hold them otherwise
         self.identity = digest(config.model, config.style, stamp(local_weights(config)), self.dtype, *vae, *pictures)

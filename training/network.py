@@ -9,7 +9,6 @@ from accelerate import PartialState
 from torch import nn
 
 from magictime_core.backbones.local import LocalBackbone, Part
-from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.kinds import AdapterKind
 
@@ -49,8 +48,6 @@ def starting_loras(
         factors = {name: TrainableLoRA(change, backbone.device) for name, change in start.layers.items()}
     on_output = kind == "spatial" and config.spatial.form == "output"
     for name, layer in backbone.targets(kind).items():
-        if on_output and len(backbone.copies(layer)) > 1:
-            raise MagicTimeError("This model's experts share one adapter, so spatial.form must be lora.")
         if name not in factors:
             weight, rank = layer.get_parameter("weight"), config.stage(kind).rank
             factors[name] = new_lora(weight, rank, on_output, f"{config.seed} {name}")

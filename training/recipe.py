@@ -37,6 +37,7 @@ from .unused import unused_in_stage, unused_with_clips, warn_of_launcher_options
 from .video_footage import VideoFootage, buckets
 
 SHAPING = {"captions", "frame_choice", "clean", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
+SHAPING |= {"mirror"}
 OUT_OF_MEMORY = (
     "Memory ran out. Lower micro_batch, width, height or frames, or set gradient_checkpointing or eight_bit."
 )

@@ -24,6 +24,7 @@ SOURCES = "model", "checkpoint", "vae", "start_from"  # each has a name, and a h
 SHARED = "style", *SOURCES, *(f"{key}_hash" for key in SOURCES)  # by all the adapters in a folder
 ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of a stage and the next
 VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None}  # its defaults, where they have changed
+VERSION_1_SETTINGS |= {"mirror": False, "held_out": 0.05}
 CLIP_DIGITS, CLIPS_NAMED = 8, 5
 
 
@@ -110,7 +111,8 @@ def migrated(stage: dict[str, Any]) -> dict[str, Any]:
 
 
 def facts_of(clip: Clip) -> tuple[Any, ...]:
-    return clip.name, clip.caption, clip.title, clip.frames, clip.size, clip.timelapse, clip.cuts
+    weight = [clip.weight] * (clip.weight != 1)  # version 1 had none
+    return clip.name, clip.caption, clip.title, clip.frames, clip.size, clip.timelapse, clip.cuts, *weight
 
 
 def footage_settings(clips: Sequence[Clip]) -> dict[str, str]:
@@ -129,7 +131,7 @@ def describe_change(key: str, before: Mapping[str, Any], now: Mapping[str, Any],
         if not names:
             return "the clips, their order or their captions"
         more = f" and {len(names) - CLIPS_NAMED} more" if len(names) > CLIPS_NAMED else ""
-        return f"the caption, range, crop or pictures of {', '.join(names[:CLIPS_NAMED])}{more} are new"
+        return f"the weight, caption, range, crop or pictures of {', '.join(names[:CLIPS_NAMED])}{more} are new"
     source = key.removesuffix("_hash")
     if source != key and before[source] == now[source]:
         return f"{source} {now[source]} has other weights than it had"

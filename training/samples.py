@@ -19,7 +19,8 @@ from magictime_core.video.choice import STRIDE, Strategy, choose_frames, draw_st
 from .config import Config, Stage
 from .footage import Clip, View
 
-MAX_HELD_OUT = 32
+HELD_OUT_SHARE, MAX_HELD_OUT = 0.05, 32
+ONE_TO_SPARE = 10  # time-lapses
 TEST_SAMPLES = 16
 
 
@@ -44,8 +45,27 @@ class Batch:
 
 
 def held_out_clips(clips: Sequence[Clip], config: Config) -> set[int]:
-    count = min(MAX_HELD_OUT, int(config.held_out * len(clips)))
-    return set(random_for(config.seed, "held out").permutation(len(clips))[:count].tolist())
+    """By default a small dataset gives up one time-lapse, if it can spare one. Clips of extra weight go last."""
+    order = random_for(config.seed, "held out").permutation(len(clips)).tolist()
+    order.sort(key=lambda number: clips[number].weight > 1)
+    count = min(MAX_HELD_OUT, int((HELD_OUT_SHARE if config.held_out is None else config.held_out) * len(clips)))
+    timelapses = [number for number in order if clips[number].timelapse]
+    if config.held_out is None and not count and len(timelapses) >= ONE_TO_SPARE:
+        return {timelapses[0]}
+    return set(order[:count])
+
+
+def unseen_frames(clips: Sequence[Clip], views: Sequence[View]) -> dict[int, np.ndarray]:
+    """The usable frames that none of the views has, for each of their clips that has any."""
+    seen = defaultdict(list)
+    for view in views:
+        seen[view.clip] += view.frames
+    unseen = {number: np.setdiff1d(usable_frames(clips[number], 1), frames) for number, frames in seen.items()}
+    return {number: frames for number, frames in unseen.items() if len(frames)}
+
+
+def usable_frames(clip: Clip, at_least: int) -> np.ndarray:
+    return clip.analysis.numbers[clip.analysis.candidates(at_least)] if clip.analysis else np.arange(clip.frames)
 
 
 def clip_views(number: int, clip: Clip, strategy: Strategy, config: Config, frames: int) -> list[View]:
@@ -56,7 +76,7 @@ def clip_views(number: int, clip: Clip, strategy: Strategy, config: Config, fram
         return [View(number, tuple(whole_clip(clip, frames)))]
     # A time-lapse is sped up already: its window has to be short if it is to show little change.
     rng, stride = random_for(config.seed, clip.name), 1 if clip.timelapse else STRIDE
-    usable = clip.analysis.numbers[clip.analysis.candidates(frames)] if clip.analysis else np.arange(clip.frames)
+    usable = usable_frames(clip, frames)
     cuts = np.searchsorted(usable, clip.cuts).tolist()
     windows = (choose_frames(usable, frames, "window", rng, cuts, stride) for _ in range(config.windows))
     return [View(number, tuple(usable[window].tolist())) for window in windows]
@@ -80,6 +100,7 @@ class Sampler:
     stage: Stage
     frames: int
     tags: str
+    unseen: dict[int, np.ndarray] | None = None  # for a test on training clips: the frames that it must keep to
 
     @cached_property
     def pools(self) -> tuple[list[int], list[int]]:
@@ -104,7 +125,8 @@ class Sampler:
         return ["uniform", "window"] if clip.timelapse else ["window"]
 
     def views(self) -> list[View]:
-        return list(dict.fromkeys(view for views in self.choices.values() for view in views))
+        views = list(dict.fromkeys(view for views in self.choices.values() for view in views))
+        return views + [view._replace(mirrored=True) for view in views if self.clips[view.clip].mirror]
 
     def captions(self) -> list[str]:
         """Every caption that a sample can have."""
@@ -121,7 +143,7 @@ class Sampler:
         rng = random_for(self.config.seed, self.name, step, index)
         sort, which, contrast, where, drop, level = rng.random(6).tolist()
         pool = self.pools[sort < self.stage.ordinary_share]
-        number = pool[int(which * len(pool))]
+        number = self.pick(pool, which)
         clip = self.clips[number]
         # The tags come to mean "show the whole change" only if the same caption without them does not.
         untagged = bool(self.tags) and contrast < self.stage.untagged_share
@@ -132,19 +154,46 @@ class Sampler:
         return Sample(view, caption, level, int(rng.integers(2**63)))
 
     def samples(self, step: int) -> list[Sample]:
-        return [self.sample(step, index) for index in range(self.stage.batch)]
+        coins = random_for(self.config.seed, f"{self.name} mirror", step).random(self.stage.batch) < 0.5
+        samples = (self.sample(step, index) for index in range(self.stage.batch))
+        return [
+            replace(sample, view=sample.view._replace(mirrored=True))
+            if coin and self.clips[sample.view.clip].mirror
+            else sample
+            for sample, coin in zip(samples, coins)
+        ]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.array([clip.weight for clip in self.clips])
+
+    def pick(self, pool: Sequence[int], which: float) -> int:
+        """The clip at `which`, in [0, 1), of the way through the pool's weight."""
+        ends = self.weights[list(pool)].cumsum()
+        return pool[int(np.searchsorted(ends, which * ends[-1], "right"))]
 
     def tester(self, numbers: Sequence[int]) -> "Sampler":
         """Draws from held-out clips by the default recipe, whatever this one's is, so that runs' losses compare."""
         share = Stage().ordinary_share if self.frames > 1 else 0
         stage = Stage(batch=TEST_SAMPLES, micro_batch=self.stage.micro_batch, caption_dropout=0, ordinary_share=share)
-        return replace(self, name="held out", numbers=numbers, config=Config(seed=self.config.seed), stage=stage)
+        tester = replace(self, name="held out", numbers=numbers, config=Config(seed=self.config.seed), stage=stage)
+        if numbers or self.config.held_out == 0 or not self.config.evaluate_every:
+            return tester
+        unseen = unseen_frames(self.clips, self.views())  # no clip can be spared
+        return replace(tester, numbers=list(unseen), unseen=unseen)
 
     @cached_property
     def test_samples(self) -> list[Sample]:
         """Always the same ones, evenly spread over the noise levels."""
-        samples = self.samples(0) if self.numbers else []
+        samples = [self.on_unseen(self.sample(0, index)) for index in range(TEST_SAMPLES)] if self.numbers else []
         return [replace(sample, level=(index + 0.5) / len(samples)) for index, sample in enumerate(samples)]
+
+    def on_unseen(self, sample: Sample) -> Sample:
+        if self.unseen is None:
+            return sample
+        unseen = self.unseen[sample.view.clip]
+        nearest = unseen[np.abs(unseen[:, None] - sample.view.frames).argmin(0)]
+        return replace(sample, view=sample.view._replace(frames=tuple(nearest.tolist())))
 
     def batches(self, samples: Sequence[Sample], process: int, processes: int) -> list[Batch]:
         """One process's share. All get equally many batches, as FSDP needs; a filler weighs nothing."""

@@ -49,13 +49,15 @@ def unused_with_clips(config: Config, clips: Sequence[Clip]) -> Reasons:
 
 def unused_for_data(config: Config, clips: Sequence[Clip]) -> Reasons:
     if config.data is None:
-        yield from ((key, "the footage is built in") for key in ("caption", "cascade", "crop_to_size", "clean"))
+        yield from (
+            (key, "the footage is built in") for key in ("caption", "cascade", "crop_to_size", "clean", "mirror")
+        )
     if config.captions == "title":
         yield "caption", "captions is title"
     if config.caption and not any(clip.caption.split() == config.caption.split() for clip in clips):
         yield "caption", "every clip has a caption of its own"
     if config.groups() == [("spatial",)]:
-        keys = ("windows", *([] if config.preview_every else ["frames"]))
+        keys = ("windows", *([] if config.preview_every != 0 else ["frames"]))
         keys += () if config.data and config.frame_choice == "change" else ("frame_choice", "cascade")
         yield from ((key, "the spatial stage learns from stills") for key in keys)
     if ("spatial",) not in config.groups():
@@ -67,14 +69,16 @@ def unused_for_data(config: Config, clips: Sequence[Clip]) -> Reasons:
 
 
 def unused_for_watching(config: Config, clips: Sequence[Clip]) -> Reasons:
-    if not held_out_clips(clips, config):
+    if config.held_out == 0:
+        if config.evaluate_every:
+            yield "evaluate_every", "held_out is 0"
+    elif not held_out_clips(clips, config):
         share = math.ceil(100 / len(clips)) / 100
         advice = f"Set held_out to {share:g} or more" if len(clips) > 1 else "Add clips"
-        reason = f"held_out is {config.held_out:g}, which holds out none of the {len(clips)} clips. {advice}"
-        yield from ((key, reason) for key in ("evaluate_every", "held_out") if getattr(config, key))
+        yield "held_out", f"it holds out none of the {len(clips)} clips, so unused frames are tested instead. {advice}"
     elif not config.evaluate_every:
         yield "held_out", "evaluate_every is 0, so the clips are left out of training but never tested"
-    if not config.preview_every:
+    if config.preview_every == 0:
         yield "preview_prompts", "preview_every is 0"
 
 

@@ -1,6 +1,7 @@
 """Footage from video files and folders of photos: checked, analysed, bucketed, and cached as latents."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from magictime_core.dataset.manifest import CaptionedClip, read_manifest
 from magictime_core.dataset.store import clip_key
 from magictime_core.diffusion.prompts import checked
 from magictime_core.errors import MagicTimeError
+from magictime_core.util.tables import Row
 from magictime_core.util.threads import ahead, usable_cores
 from magictime_core.video import clips
 from magictime_core.video.analysis import VERSION, Analysis, analyse_thumbnails, read_clean
@@ -27,6 +29,7 @@ from magictime_core.video.read import probe
 from .cache import LATENTS, SCANS, Cache, digest, share_out
 from .config import Config
 from .footage import Clip, View
+from .mirroring import may_mirror
 from .progress import counted
 
 ASPECTS = 9 / 16, 3 / 4, 4 / 3, 16 / 9
@@ -67,6 +70,17 @@ def selection_of(clip: clips.Clip) -> str:
     return digest(clip.start, clip.stop, clip.crop, [file.stat().st_size for file in clip.files() or [clip.path]])
 
 
+def read_weight(row: Row) -> float:
+    """A spreadsheet may write a decimal comma. Before three digits it could as well mark thousands."""
+    match = re.fullmatch(r"(\d+(?:,\d{1,2})?|\d*\.\d+|0,\d+) ?[x×]?", row["weight"] or "1", re.IGNORECASE)
+    if match and 0.01 <= (weight := float(match[1].replace(",", "."))) <= 100:
+        return weight
+    raise MagicTimeError(
+        f"{row.where}: weight must be empty or a number from 0.01 to 100, such as 1.5, not {row['weight'][:40]!r}. "
+        "To leave a clip out, write no under keep."
+    )
+
+
 class VideoFootage:
     def __init__(self, config: Config, data: Path, cache: Path, sizes: Sequence[Size], encoder: str) -> None:
         """Check every caption and clip. Those that cannot be read go into `skipped`, with the reason.
@@ -76,6 +90,7 @@ class VideoFootage:
         manifest = read_manifest(data, config.caption)
         self.scans, self.cache = Cache(cache / SCANS), Cache(cache / LATENTS)
         self.config, self.cascade, self.sizes, self.encoder = config, Cascade(config.cascade), sizes, encoder
+        self.weights = {source.id: read_weight(manifest.rows[source.id]) for source in manifest.clips}
         outcomes = list(zip(manifest.clips, share_out(self.check_all, manifest.clips)))
         self.skipped = manifest.skipped | {source.id: why for source, why in outcomes if isinstance(why, str)}
         self.sources = [source.clip for source, clip in outcomes if isinstance(clip, Clip)]
@@ -109,6 +124,7 @@ class VideoFootage:
         # A run must not go on with other frames than it began with, as a later release might choose.
         selection = selection_of(source.clip) + (f"-{VERSION}" if analysis else "")
         marks: dict[str, Any] = {"stamp": stamp, "selection": selection, "times": times, "analysis": analysis}
+        marks |= {"weight": self.weights[source.id], "mirror": may_mirror(self.config.mirror, caption, source.title)}
         return Clip(source.id, caption, len(times), size, timelapse, cuts, source.title, **marks)
 
     def scan_key(self, stamp: str, find_change: bool) -> str:
@@ -122,7 +138,7 @@ class VideoFootage:
         return digest(self.encoder, clip.stamp, clip.size, *cleaned)
 
     def key(self, view: View) -> str:
-        return f"{self.family(self.clips[view.clip])}-{digest(view.frames)[:16]}"
+        return f"{self.family(self.clips[view.clip])}-{digest(view.frames)[:16]}" + "-1" * view.mirrored
 
     def forget_others(self) -> None:
         """Drop what was cached for other clips, sizes and models."""
@@ -141,7 +157,7 @@ class VideoFootage:
         for views, frames in zip(missing, counted("Encoding clips", ahead(self.read, missing, 2), len(missing))):
             for view in views:
                 pixels = torch.from_numpy(np.stack([frames[number] for number in view.frames])).to(backbone.device)
-                pixels = pixels.permute(0, 3, 1, 2) / 127.5 - 1
+                pixels = (pixels.flip(2) if view.mirrored else pixels).permute(0, 3, 1, 2) / 127.5 - 1
                 tensors = {"value": backbone.encode(pixels), **backbone.training_images(pixels)}
                 self.cache.store(self.key(view), {name: each.to(backbone.dtype) for name, each in tensors.items()})
 

@@ -31,7 +31,10 @@ class Watcher:
         if reading:
             self.last = reading
             self.run.accelerator.log({f"{self.run.name}/{key}": value for key, value in vars(reading).items()}, step)
-        for every, look in (self.run.config.evaluate_every, self.test), (self.run.config.preview_every, self.preview):
+        for every, look in (
+            (self.run.config.evaluate_every, self.test),
+            (self.run.config.preview_every or 0, self.preview),
+        ):
             if is_due(step, every) or (every and step == self.run.stage.steps):
                 look(step)
 

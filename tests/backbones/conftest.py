@@ -37,6 +37,7 @@ def settings_for(small_folder, tmp_path_factory):
         "out": str(out),
         **{"frames": 9, "width": 32, "height": 32, "windows": 1, "keyframes": 2},
         **{"checkpoint_every": 2, "tracker": "none", "stages": list(ADAPTER_KINDS)},
+        **{"preview_every": 0, "held_out": 0, "mirror": False, "keep_steps": 0},
         **{kind: dict(stage) for kind in ADAPTER_KINDS},
         **changes,
     }

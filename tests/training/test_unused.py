@@ -23,10 +23,10 @@ def warnings(caplog):
 @pytest.mark.parametrize(
     ("assignments", "reason"),
     [
-        ("evaluate_every=10", "none of the 6 clips. Set held_out to 0.17 or more"),
-        ("held_out=0.1", "none of the 6 clips"),
+        ("evaluate_every=10 held_out=0", "held_out is 0"),
+        ("held_out=0.1", "none of the 6 clips, so unused frames are tested instead. Set held_out to 0.17 or more"),
         ("held_out=0.2 evaluate_every=0", "never tested"),
-        ("preview_prompts=ice preset=transformer-12gb", "preview_every is 0"),
+        ("preview_prompts=ice preview_every=0", "preview_every is 0"),
         ("split=0.3", "separate layers"),
         ("fsdp=true", "one process"),
         ("caption=ice", "a caption of its own"),

@@ -2,6 +2,7 @@
 model: sd15
 frame_choice: dynamic
 clean: false
+mirror: false
 spatial: {steps: 10000, batch: 1024, micro_batch: 16, learning_rate: 1.0e-4}
 temporal: {steps: 10000, batch: 1024, learning_rate: 1.0e-4}
 text: {steps: 10000, batch: 1024, learning_rate: 1.0e-4, untagged_share: 0}
