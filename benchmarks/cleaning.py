@@ -133,12 +133,13 @@ def quality(options: argparse.Namespace) -> None:
     table = {name: np.array([result[name] for result in results]) for name in results[0]}
     met = {"no unusable frame": table["unusable"] == 0, "14 within the change": table["within"] >= 14}
     met |= {"flicker under 2%": table["flicker"] < 2, "shift under a pixel": table["shift"] < 1}
-    met |= {
-        "beats deflicker": table["flicker"] < table["deflicker"],
-        "beats deshake": table["shift"] < table["deshake"],
-    }
+    met["beats deflicker, where there is flicker"] = (table["flicker"] < table["deflicker"])[table["flicker raw"] > 2]
+    met["beats deshake, where there is a shift"] = (table["shift"] < table["deshake"])[table["shift raw"] > 1]
     print(", ".join(f"{name}: {flags.sum()} of {len(flags)}" for name, flags in met.items()))
-    print("Medians:", ", ".join(f"{name} {np.median(values):.3g}" for name, values in table.items()))
+    for name, values in table.items():
+        print(
+            f"{name}: median {np.median(values):.2f}, mean {values.mean():.2f}, from {values.min():.2f} to {values.max():.2f}"
+        )
     if options.sheet:
         Image.fromarray(np.vstack(strips)).save(options.sheet)
 

@@ -18,7 +18,10 @@ RADIUS = 0.35  # a typical pixel's distance from the centre, which makes a turn 
 LEAST_SHAKE, LEAST_BUMP = 0.25 / 512, 1.5 / 512
 MOST_CROP = 0.65  # of each side is always kept
 MATCH = 0.3  # the correlation of textures below which two pictures have nothing to be aligned by
-EXPLAINED = 0.7  # undoing a true move of the camera leaves at most this much of the difference between two frames
+# Undoing a true move of the camera leaves at most this much of the difference between two frames: with a background,
+# and without one.
+EXPLAINED = 0.7, 0.5
+MOST_ZOOM = 0.04  # a bump does not bring the camera nearer, but a subject grows
 
 
 @lru_cache(64)
@@ -187,7 +190,8 @@ def _is_explained(first: np.ndarray, second: np.ndarray, move: np.ndarray) -> bo
     points, (one, other) = grid(*first.shape)[3:-3, 3:-3], texture(np.stack([first, second]))
     moved, inside = sample(other[None, None], move[None], points)
     after, before = (np.abs(each - one[3:-3, 3:-3])[inside[0]].sum() for each in (moved[0, 0], other[3:-3, 3:-3]))
-    return bool(after < EXPLAINED * before)
+    alone = (np.abs(one) > 0.2).mean() < 0.4  # on a plain ground, nothing can contradict the subject
+    return bool(after < EXPLAINED[alone.item()] * before and abs(abs(move[0]) - 1) < MOST_ZOOM)
 
 
 def _slider_steps(bumps: np.ndarray) -> np.ndarray:

@@ -54,13 +54,14 @@ def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray, travels: bool
     if background.any():
         light = _background_light(logs[..., background], valid[..., background], times, flicker)
     drift = _slow_part(times, light, most_pieces=3)
+    lit = valid.mean() > 0.6  # else the ground is black or burnt out, and only the subject can be measured
     if travels or _exceeds(drift, MOST_DRIFT):
         is_light = False
     else:  # with no background to go by, a drift is the light's only if it is a small part of what changes
-        is_light = background.any() or (_exceeds(drift, LEAST_DRIFT) and _share(cells, flicker, light) < MINOR)
+        is_light = background.any() or (lit and _exceeds(drift, LEAST_DRIFT) and _share(cells, flicker, light) < MINOR)
     if is_light:
         unwanted = light
-    elif background.any() or _is_flicker(cells, light) or (jitter(light) > STRONG_FLICKER and valid.mean() > 0.6):
+    elif background.any() or _is_flicker(cells, light) or (lit and jitter(light) > STRONG_FLICKER):
         unwanted = light - _slow_part(times, light)
     else:
         return np.ones((len(cells), 3))

@@ -37,7 +37,7 @@ def scene_starts(thumbnails: np.ndarray, cuts: np.ndarray, mixed: np.ndarray) ->
 
 
 def _usual_nights(thumbnails: np.ndarray, night: np.ndarray) -> np.ndarray:
-    """The nights after which the same view is back, and others of about their length. The rest are dark or grey shots."""
+    """The nights after which the same view is back, and others about as long. The rest are dark or grey shots."""
     days = [list(range(*day)) for day in runs(~night)][:8]
     lengths = [later[0] - earlier[-1] for earlier, later in pairwise(days) if _same_view(thumbnails, earlier, later)]
     usual = night.copy()

@@ -7,6 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageColor
 
+from benchmarks.cleaning import save_photos
+from benchmarks.raw_recordings import Recording
+from magictime_core.errors import MagicTimeError
 from magictime_core.video import chart
 from magictime_core.video.choice import choose_frames, draw_strategy, even_frames
 from magictime_core.video.clips import Clip
@@ -66,6 +69,55 @@ def test_the_command(magictime, edited, tmp_path):
     assert "already exists" in magictime("extract", edited, *options, ok=False).stderr
     assert "Strategy: change" in magictime("extract", edited, "--count", 4, "--max-cuts", 4).stdout
     assert "Frames: 0, 33, 66, 99" in magictime("extract", edited, "--count", 4, "--strategy", "uniform").stdout
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    """A folder of photos as a camera left them, and the truth about them."""
+    source = [Image.fromarray(frame).resize((150, 100)) for frame in shot(3)]
+    recording = Recording(source, ["night", "flicker", "bump"], seed=1, count=120, side=128)
+    save_photos(recording, folder := tmp_path_factory.mktemp("raw"))
+    return folder, recording
+
+
+def test_the_command_cleans_a_raw_recording_unless_told_not_to(magictime, raw, tmp_path):
+    folder, recording = raw
+    found = json.loads(magictime("extract", folder, "--json", "--out", tmp_path / "clean").stdout)
+    chosen = found["indices"]
+    assert found["strategy"] == "change" and not any(recording.faults[chosen]) and not found["warnings"]
+    assert {"night", "still", "damaged"} <= set(found["dropped"]) and found["progress"] == sorted(found["progress"])
+    assert sorted(map(int, found["damaged"])) == np.flatnonzero(recording.faults == "damaged").tolist()
+    report = magictime("extract", folder, "--no-clean", "--out", tmp_path / "shot").stdout
+    assert "night or twilight" in report and "Levelled" not in report
+    clean, as_shot = (read_frames(Clip(tmp_path / name), range(16)) for name in ("clean", "shot"))
+    assert np.array_equal(as_shot, read_frames(Clip(folder), chosen))
+    assert clean[:, :10].std(axis=0).mean() < as_shot[:, :10].std(axis=0).mean() / 3
+
+
+def test_a_chart_replaces_only_an_unedited_chart(tmp_path):
+    path, picture = tmp_path / "chart.png", np.zeros((8, 8, 3), np.uint8)
+    Image.new("RGB", chart.FIRST_FORMAT, chart.PAPER).save(path)
+    chart.check_chart(path, overwrite=True)
+    chart.write_chart(path, picture)
+    chart.check_chart(path, overwrite=True)
+    assert np.array_equal(Image.open(path), picture)
+    Image.fromarray(picture).save(path)
+    with pytest.raises(MagicTimeError, match="never replaced"):
+        chart.check_chart(path, overwrite=True)
+
+
+def test_the_node_cleans_as_the_command_does_and_gives_even_sides(host, raw, caplog):
+    import torch
+
+    _, recording = raw
+    photos = torch.from_numpy(np.stack(list(recording.photos()))) / 255
+    frames, _, report = host.call("MagicFrameExtractor", video=photos, strategy="auto")
+    as_shot = host.call("MagicFrameExtractor", video=photos, strategy="change", clean=False)[0]
+    assert "night" in report and frames[:, :10].std(0).mean() < as_shot[:, :10].std(0).mean() / 3
+    for width, shape in (0, (84, 126)), (100, (66, 100)):
+        still = photos[recording.faults == ""][:1, :85, :127].expand(20, -1, -1, -1)
+        assert host.call("MagicFrameExtractor", video=still, strategy="auto", width=width)[0].shape[1:3] == shape
+    assert "no change" in caplog.text
 
 
 def test_the_command_names_bad_input(magictime, edited, tmp_path):
