@@ -7,7 +7,7 @@ import base64
 import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,8 +20,8 @@ RIM = 0.05
 FEW_PRINTS = 400  # comparing every pair of so many takes less time than importing scipy
 COPY_WORST, COPY_MEAN = 24, 4  # how far resizing and heavy compression move the levels of a fingerprint
 UNSHARED = 0.25  # the share of two copies' change in which they may differ
-BLURRED = 0.05  # the share of the change in one spot that resizing and compression alter
-OUTSTANDING = 2.5  # how many times the expected difference between two copies their worst spot may have
+BLURRED, SPILLED = 0.03, 0.01  # shares of the squared change in a spot, and beside it
+OUTSTANDING = 3  # how many times the expected difference between two copies their worst spot may have
 ROUNDING = 0.25  # squared levels by which even perfect copies differ
 COMPRESSION = 2  # and by which compression alters a picture in which little moves
 
@@ -74,24 +74,42 @@ def same_change(first: np.ndarray, second: np.ndarray) -> bool:
     apart, moving = _by_spot(np.square(one - other)), _by_spot(np.square(one) + np.square(other))
     if apart.mean() > UNSHARED * moving.mean() + COMPRESSION:
         return False
-    return bool((apart <= OUTSTANDING**2 * (np.percentile(apart, 90) + ROUNDING + BLURRED * moving)).all())
+    return bool((apart <= OUTSTANDING**2 * (np.percentile(apart, 60) + ROUNDING + _altered(moving))).all())
 
 
-def find_duplicates(fingerprints: Sequence[str], parts_of: Callable[[int], np.ndarray | None]) -> dict[int, int]:
+def find_duplicates(fingerprints: Sequence[str], parts_of: Callable[[int], np.ndarray]) -> dict[int, int]:
     """For each shot that repeats an earlier one, that earlier one. `parts_of` fetches a signature's parts."""
     if len(fingerprints) < 2:
         return {}
-    prints, parts_of = _decode(fingerprints), lru_cache(maxsize=2048)(parts_of)
-    neighbours, originals = _neighbours(prints), dict[int, int]()
-    for first in range(len(prints)):
-        if first not in originals:
-            near = np.array(neighbours(first))
-            near = near[near > first]
-            for later in near[_are_close(prints[near], prints[first])].tolist():
-                one, other = parts_of(first), parts_of(later)
-                if later not in originals and one is not None and other is not None and same_change(one, other):
-                    originals[later] = first
+    prints, originals = _decode(fingerprints), dict[int, int]()
+    neighbours, activity = _neighbours(prints), cache(lambda number: _activity(parts_of(number)))
+    for first in (number for number in range(len(prints)) if number not in originals):
+        near = np.array(neighbours(first))
+        near = near[near > first]
+        near = near[_are_close(prints[near], prints[first])]
+        if len(near):  # one rig may have shot thousands, so most are ruled out together
+            near = near[_may_change_alike(np.stack([*map(activity, near.tolist())]), activity(first))]
+        for later in near.tolist():
+            if later not in originals and same_change(parts_of(first), parts_of(later)):
+                originals[later] = first
     return originals
+
+
+def _altered(moving: np.ndarray) -> np.ndarray:
+    """How much of the change in each spot resizing and compression may alter. Some spills over from its neighbours."""
+    return BLURRED * moving + SPILLED * sliding_window_view(np.pad(moving, 1), (3, 3)).max(axis=(2, 3))
+
+
+def _activity(pictures: np.ndarray) -> np.ndarray:
+    """For every other spot: the size of its change, and the most that this adds to the difference allowed there."""
+    moving = _by_spot(np.square(_change(pictures)))
+    return np.stack([np.sqrt(moving), _altered(moving) + 2 * np.percentile(moving, 80)])[:, ::2, ::2].copy()
+
+
+def _may_change_alike(others: np.ndarray, one: np.ndarray) -> np.ndarray:
+    """`same_change`'s test of each spot, on bounds: two changes differ by at least the difference of their sizes."""
+    least_apart, most_allowed = np.square(others[:, 0] - one[0]), others[:, 1] + one[1] + ROUNDING
+    return (least_apart <= OUTSTANDING**2 * most_allowed).all(axis=(1, 2))
 
 
 def _change(pictures: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from ..errors import MagicTimeError
 from ..video.clips import Clip
 from ..video.cuts import THUMBNAIL, stream_thumbnails
 from ..video.read import probe, size_within, stream_frames
-from .duplicates import Signature, find_duplicates, same_change, shrink
+from .duplicates import FINE_SIDE, PARTS, Signature, find_duplicates, same_change, shrink
 from .store import Store
 
 SAME_FRAME = 6  # the root mean square difference, in levels, that encoding a frame again may cause
@@ -109,9 +109,9 @@ def _copies(
 
 
 def duplicates_among(shots: Sequence[Origin], store: Store) -> dict[int, int]:
-    def parts_of(number: int) -> np.ndarray | None:
+    def parts_of(number: int) -> np.ndarray:
         signature = store.load_arrays(Signature, shots[number].signature)
-        return signature.parts if signature else None
+        return signature.parts if signature else np.full((PARTS, FINE_SIDE, FINE_SIDE, 3), np.nan)  # matches nothing
 
     return find_duplicates([shot.fingerprint for shot in shots], parts_of)
 

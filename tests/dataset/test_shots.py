@@ -191,6 +191,12 @@ def test_everything_in_a_source_is_a_clip_or_has_a_reason(source, out, caplog):
     assert "list.csv is not read" in caplog.text and "bud.xmp" in (out / "report.html").read_text(encoding="utf-8")
 
 
+def test_shots_from_one_rig_are_not_compared_pair_by_pair(monkeypatch):
+    compared, compare = [], duplicates.same_change
+    monkeypatch.setattr(duplicates, "same_change", lambda *pair: compared.append(1) or compare(*pair))
+    assert copies([plant(seed, 4) for seed in [*range(60), 7]]) == {60: 7} and len(compared) < 3 * 60
+
+
 def test_a_short_shot_in_a_long_video_is_judged_by_its_own_frames(tmp_path, out, monkeypatch):
     monkeypatch.setattr(analysis, "MAX_SAMPLES", 24)
     save(tmp_path / "raw/long.mp4", shot(1, 40), shot(2, 16), shot(3, 40))
