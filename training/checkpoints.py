@@ -11,7 +11,7 @@ from torch.amp import GradScaler
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.files import check_version
-from magictime_core.weights.container import write_weights
+from magictime_core.weights.container import open_weights, write_weights
 
 FORMAT = 1
 MOMENTS = "exp_avg", "exp_avg_sq"
@@ -26,6 +26,11 @@ def save_checkpoint(
     updates = int(next(iter(optimiser.state.values()))["step"])  # a step whose gradients overflow makes none
     counts = {"step": str(step), "updates": str(updates), "scaler": json.dumps(scaler.state_dict())}
     write_weights(path, tensors, {"kind": "training state", "format_version": str(FORMAT), **counts})
+
+
+def saved_step(path: Path) -> int:
+    """0 where there is no checkpoint."""
+    return int(open_weights(path).metadata["step"]) if path.exists() else 0
 
 
 def restore_checkpoint(

@@ -1,13 +1,16 @@
 """The trainer's command line, installed as `magictime-train`."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from magictime_core.cli.output import messages, print_json, results, run
+from magictime_core.errors import MagicTimeError
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from .config import Config, load_config, merged, parse_assignments
@@ -16,7 +19,18 @@ log = logging.getLogger(__name__)
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.command()
+class EachOptionOnce(TyperCommand):
+    """Of a repeated option, the last would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple:
+                advice = " Put the clips under one folder: its sub-folders are read too." * (option.name == "data")
+                raise MagicTimeError(f"{option.opts[0]} is given {count} times, and takes one value.{advice}")
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=EachOptionOnce)
 def train_adapters(
     file: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file of settings.")] = None,
     data: Annotated[Path | None, Option(help="A folder of clips with caption files, a dataset, or a CSV.")] = None,
@@ -29,7 +43,7 @@ def train_adapters(
     caption: Annotated[str | None, Option(help="The caption of every clip that has none.")] = None,
     stages: Annotated[str | None, Option(help="Some of spatial,temporal,text.")] = None,
     start_from: Annotated[str | None, Option(help="Continue from adapters: release, mini or a folder.")] = None,
-    steps: Annotated[int | None, Option(help="Steps of each stage.")] = None,
+    steps: Annotated[int | None, Option(help="Steps of each stage. More steps extend a finished run.")] = None,
     seed: Annotated[int | None, Option(help="Decides every random choice.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in temporal.rank=16.")
@@ -58,13 +72,16 @@ def train_adapters(
         summary = report(document)
     else:
         from .recipe import train
+        from .record import PAGE
 
         try:
-            document = {"out": str(config.out), "stages": train(config, overwrite=overwrite).stages}
+            record = train(config, overwrite=overwrite)
         except KeyboardInterrupt:
             messages.print(f"Stopped. Run again{' without --overwrite' * overwrite} to go on from the last checkpoint.")
             raise
-        summary = f'Done. Try: magictime generate "your prompt" {generate_options(config)} --out clip.mp4'
+        document = {"out": str(config.out), "stages": record.stages, "history": record.history.model_dump(mode="json")}
+        summary = f"Done. Compare the steps in {config.out / PAGE}\n"
+        summary += f'Try: magictime generate "your prompt" {generate_options(config)} --out clip.mp4'
     from accelerate import PartialState
 
     if PartialState().is_main_process:

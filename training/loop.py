@@ -23,8 +23,9 @@ MAX_UNSAVED_SECONDS = 600
 UNSCALED = GradScaler("cpu", enabled=False)
 
 
-def learning_rate(schedule: Schedule, step: int) -> float:
-    rising = min(1.0, (step + 1) / (schedule.warmup + 1))
+def learning_rate(schedule: Schedule, step: int, began: int = 0) -> float:
+    """An extended stage joins the longer schedule where it stands. Its optimiser is new, so it warms up again."""
+    rising = min(1.0, (step - began + 1) / (schedule.warmup + 1))
     falling = 1 - step / schedule.steps if schedule.decay == "linear" else 1.0
     return schedule.learning_rate * rising * falling
 
@@ -53,6 +54,7 @@ def take_step(
     schedule: Schedule,
     step: int,
     scaler: GradScaler = UNSCALED,
+    began: int = 0,
 ) -> Tensor:
     """One update. Returns the loss, or NaN if the gradients were not finite and no smaller scale can mend that."""
     (group,) = optimiser.param_groups
@@ -64,7 +66,7 @@ def take_step(
     loss = sum_over_processes(group["params"], loss)
     scaler.unscale_(optimiser)
     norm = nn.utils.clip_grad_norm_(group["params"], schedule.max_gradient_norm)
-    group["lr"] = learning_rate(schedule, step)
+    group["lr"] = learning_rate(schedule, step, began)
     scaler.step(optimiser)
     scaler.update()
     optimiser.zero_grad()
@@ -80,22 +82,32 @@ def fit(
     checkpoint_every: int = 0,
     watch: Callable[[int, Reading | None], None] = lambda step, reading: None,
     scaler: GradScaler = UNSCALED,
+    began: int = 0,
 ) -> None:
-    """Train to the end of the schedule, from `checkpoint` if it exists. `watch` is told of each finished step."""
+    """Train to the end of the schedule: from `checkpoint` if it exists, or else from step `began`.
+
+    `watch` is told of that step, and then of each one that is taken.
+    """
     optimiser = torch.optim.AdamW(parameters.values(), weight_decay=schedule.weight_decay, fused=True)
-    first = restore_checkpoint(checkpoint, parameters, optimiser, scaler) if checkpoint and checkpoint.exists() else 0
+    first = began
+    if checkpoint and checkpoint.exists():
+        first = restore_checkpoint(checkpoint, parameters, optimiser, scaler)
+    if first > schedule.steps:
+        raise MagicTimeError(f"Stage {name} has taken {first} steps already, so steps cannot be {schedule.steps}.")
+    watch(first, None)
     meter = Meter(name, first, schedule.steps, next(iter(parameters.values())).device)
     saved, saved_at, unread = first, time.monotonic(), []
     for step in range(first + 1, schedule.steps + 1):
-        unread.append(take_step(optimiser, losses(step - 1), schedule, step - 1, scaler))
+        unread.append(take_step(optimiser, losses(step - 1), schedule, step - 1, scaler, began))
         # Several processes would not agree on the time.
         overdue = PartialState().num_processes == 1 and time.monotonic() - saved_at > MAX_UNSAVED_SECONDS
         saving = checkpoint is not None and checkpoint_every > 0 and (overdue or is_due(step, checkpoint_every))
+        saving |= began > 0 and step == schedule.steps  # the files that it began from are about to be replaced
         reading = None
         if saving or step - first <= 3 or step == schedule.steps or is_due(step, READ_EVERY) or meter.is_slow():
             loss, unread = torch.stack(unread).mean().item(), []
             if not math.isfinite(loss):
-                kept = f"The state after step {saved} is kept in {checkpoint}. " if saved else ""
+                kept = f"The state after step {saved} is kept in {checkpoint}. " if saved > began else ""
                 raise MagicTimeError(
                     f"Stage {name}: the loss or its gradient stopped being finite by step {step}. {kept}"
                     "Lower learning_rate, or set precision to float32, and run again."

@@ -1,21 +1,25 @@
 """The output folder. Training replaces or deletes only files that it wrote, and that nobody has edited since."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from magictime_core.errors import MagicTimeError
-from magictime_core.util.files import clear_abandoned
+from magictime_core.util.files import atomic, clear_abandoned
 from magictime_core.util.hashing import digest
 from magictime_core.util.ownership import LABEL, is_sealed, not_ours
 from magictime_core.video.write import read_settings
+from magictime_core.weights.adapter import Adapter
+from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.bases import base_of
 from magictime_core.weights.container import open_weights, write_weights
-from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
+from .checkpoints import saved_step
+from .history import PREVIEWS, STEPS, Snapshot
 from .model_card import seal_version_1_card
-from .record import CARD, CHECKPOINTS, EVENT_FILES, FOLDERS, PREVIEWS, RECORD, Record, adapter_path
+from .record import CARD, CHECKPOINTS, EVENT_FILES, FOLDERS, PAGE, RECORD, Record, adapter_path
 
 
 def is_our_weight_file(path: Path, kind: str) -> bool:
@@ -62,13 +66,58 @@ def discard_run(record: Record) -> None:
     Record(out, logs=record.logs).save()
     files = [
         *(adapter_path(out, kind) for kind in ADAPTER_KINDS),
-        *filter(is_sealed, [out / CARD]),
+        *filter(is_sealed, [out / CARD, out / PAGE]),
         *filter(is_our_checkpoint, map(record.checkpoint, (*record.stages, *ADAPTER_KINDS))),
         *(path for path in (out / PREVIEWS).glob("*-[0-9]*-[0-9]*.gif") if is_our_preview(path)),
         *(path for path in out.glob(EVENT_FILES) if digest(path.name) in record.logs),
     ]
     for file in files:
         file.unlink(missing_ok=True)
+    for snapshot in record.history.snapshots:
+        remove_kept(out / snapshot.folder)
+
+
+def keep_adapters(folder: Path, adapters: Iterable[Adapter]) -> None:
+    """The folder appears whole or not at all. It holds copies: editing a linked file would change its twins."""
+    remove_kept(folder)
+    if folder.exists():
+        raise not_ours(folder)
+    with atomic(folder) as scratch:
+        for adapter in adapters:
+            write_adapter(adapter_path(scratch, adapter.kind), adapter)
+
+
+def remove_kept(folder: Path) -> None:
+    """A folder in which the user has changed or added anything stays whole."""
+    ours = {adapter_path(folder, kind) for kind in ADAPTER_KINDS}
+    files = list(folder.glob("[!.]*"))
+    if not folder.is_symlink() and all(file in ours and is_sealed(file) for file in files):
+        with suppress(OSError):  # it is gone, or is open in another program
+            for file in files:
+                file.unlink()
+            folder.rmdir()
+
+
+def remove_snapshot(out: Path, snapshot: Snapshot) -> None:
+    remove_kept(out / snapshot.folder)
+    for path in filter(is_sealed, [out / snapshot.preview_file(each.number) for each in snapshot.previews]):
+        path.unlink()
+
+
+def drop_spent_checkpoints(record: Record) -> None:
+    """One that has come further than its stage's adapters belongs to an extension, which can still be resumed."""
+    for name in record.finished():
+        if saved_step(record.checkpoint(name)) <= record.steps_done(name):
+            record.checkpoint(name).unlink(missing_ok=True)
+
+
+def check_extension(record: Record, kinds: Iterable[AdapterKind]) -> None:
+    """Training a finished stage further reads its adapters, and then replaces them."""
+    for kind in kinds:
+        if not (path := adapter_path(record.out, kind)).exists():
+            raise MagicTimeError(f"{path} is gone, so it cannot be trained further. Put it back.")
+        if not is_our_weight_file(path, kind):
+            raise not_ours(path)
 
 
 def remove_paths(out: Path, base: Mapping[str, str]) -> None:
@@ -90,5 +139,7 @@ def claim(out: Path, overwrite: bool, captions: list[str]) -> None:
         discard_run(record)
     elif not (out / RECORD).exists():
         record.save()
-    for name in "", CHECKPOINTS, PREVIEWS:
+    else:
+        drop_spent_checkpoints(record)
+    for name in "", CHECKPOINTS, PREVIEWS, STEPS:
         clear_abandoned(out / name)

@@ -17,7 +17,6 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.util.devices import choose_device, if_memory_runs_out
 from magictime_core.util.files import exclusive
 from magictime_core.util.hashing import digest
-from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
 from magictime_core.weights.models import folder_named
@@ -26,12 +25,15 @@ from magictime_core.weights.stack import starting_adapters
 from .cache import TEXT, Cache
 from .config import Config
 from .footage import Footage
+from .history import STEPS
 from .model import Model
 from .model_card import write_model_card
 from .network import wants_fsdp
-from .output import check_folder, claim, remove_paths
+from .output import check_extension, check_folder, claim, drop_spent_checkpoints, remove_paths
+from .page import write_progress_page
 from .progress import say
-from .record import EVENT_FILES, LOGS, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
+from .record import EVENT_FILES, LOGS, PAGE, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
+from .samples import held_out_clips
 from .stage import StageRun
 from .unused import unused_in_stage, unused_with_clips, warn_of_launcher_options, warn_of_unused
 from .video_footage import VideoFootage, buckets
@@ -63,6 +65,8 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
             record.check("+".join(kinds), kinds, settings[kinds], footage.clips)
+            if 0 < record.steps_done("+".join(kinds)) < settings[kinds]["steps"]:
+                check_extension(record, kinds)
         if record.version_1 and accelerator.is_main_process:
             remove_paths(config.out, model.base)
         accelerator.wait_for_everyone()
@@ -70,6 +74,8 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
             for kinds in settings:
                 adapters |= model.read_adapters({kind: adapter_path(config.out, kind) for kind in record.trained()})
                 run_stage(StageRun(kinds, config, model, footage, adapters, accelerator), settings[kinds], record)
+        if accelerator.is_main_process:
+            write_progress_page(record, model)
         if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
             tidy_cache(config.cache_folder, footage)
     return record
@@ -123,6 +129,8 @@ def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> 
     start = folder_named(config.start_from) if config.start_from else None
     if start and config.out.exists() and start.samefile(config.out):
         raise MagicTimeError(f"{config.out} is the folder to start from. Choose another --out, so that it is kept.")
+    if start and start.resolve().is_relative_to((config.out / STEPS).resolve()):
+        raise MagicTimeError(f"{start} is a step of the run in {config.out}. Choose another --out, so that it is kept.")
     with ExitStack() as stack:
         if accelerator.is_main_process:
             stack.enter_context(exclusive(config.out))
@@ -176,6 +184,10 @@ def introduce(config: Config, model: Model, footage: Footage) -> None:
     timelapses = sum(clip.timelapse for clip in footage.clips)
     clips = f"Time-lapses: {timelapses}. Ordinary clips: {len(footage.clips) - timelapses}."
     say(f"Training {config.model} with the {config.preset} preset. {clips}")
+    if config.data:
+        held_out = ", ".join(sorted(footage.clips[number].name for number in held_out_clips(footage.clips, config)))
+        say(f"Mirrored: {sum(clip.mirror for clip in footage.clips)}. Held out: {held_out or 'none'}.")
+    say(f"Watch it learn: {(config.out / PAGE).absolute().as_uri()}")
 
 
 def settings_of(kinds: Sequence[AdapterKind], config: Config, model: Model, footage: Footage) -> dict[str, Any]:
@@ -198,19 +210,21 @@ def settings_of(kinds: Sequence[AdapterKind], config: Config, model: Model, foot
 
 def run_stage(stage: StageRun, settings: dict[str, Any], record: Record) -> None:
     """The record names a stage finished only once its files are whole, and its checkpoint goes only after that."""
-    is_main, checkpoint = stage.accelerator.is_main_process, record.checkpoint(stage.name)
-    if stage.name in record.finished():
+    is_main = stage.accelerator.is_main_process
+    if (done := record.steps_done(stage.name)) >= stage.stage.steps:
         say(f"{stage.name}: finished already")
     else:
+        if done:
+            say(f"{stage.name}: extending from {done} steps to {stage.stage.steps}")
         warn_of_unused(stage.config, unused_in_stage(stage.config, stage.kinds, stage.adapters, stage.tags))
-        record.stages[stage.name] = {"settings": settings}
+        if not done:  # or else the record goes on describing the files that are there
+            record.stages[stage.name] = {"settings": settings}
         if is_main:
             record.save()
-        trained = stage.run(checkpoint)
-        record.stages[stage.name]["result"] = stage.result()
+        trained = stage.run(record)
+        record.stages[stage.name] = record.stages[stage.name] | {"settings": settings, "result": stage.result()}
         if is_main:
-            backbone, base = stage.backbone.spec.family, stage.model.base
-            adapters = [Adapter(kind, layers, backbone, stage.tags, base) for kind, layers in trained.items()]
+            base, adapters = stage.model.base, stage.adapters_of(trained)
             if base["adapters"] == "none":  # the folder must be whole without the one that it started from
                 adapters += [
                     replace(adapter, base=base)
@@ -221,6 +235,6 @@ def run_stage(stage: StageRun, settings: dict[str, Any], record: Record) -> None
                 write_adapter(adapter_path(record.out, adapter.kind), adapter)
             record.save()
     if is_main:
-        checkpoint.unlink(missing_ok=True)
+        drop_spent_checkpoints(record)
         write_model_card(record, example_captions(stage.footage))
     stage.accelerator.wait_for_everyone()

@@ -1,9 +1,12 @@
 """`training.json`: what each stage was trained with, and how far it got. It gets shared, so it holds no paths."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.files import atomic, check_version, read_json, write_json
@@ -14,11 +17,13 @@ from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
 from . import cache
 from .footage import Clip
+from .history import PREVIEWS, STEPS, History
 
 FORMAT = 2
 MAX_RECORD_BYTES = 1 << 26
-RECORD, CARD = "training.json", "README.md"
-FOLDERS = CHECKPOINTS, PREVIEWS, LOGS = "checkpoints", "previews", "logs"
+RECORD, CARD, PAGE = "training.json", "README.md", "progress.html"
+CHECKPOINTS, LOGS = "checkpoints", "logs"
+FOLDERS = CHECKPOINTS, PREVIEWS, STEPS, LOGS
 EVENT_FILES = f"{LOGS}/events.out.tfevents.*"  # TensorBoard's
 SOURCES = "model", "checkpoint", "vae", "start_from"  # each has a name, and a hash if it is a file or folder
 SHARED = "style", *SOURCES, *(f"{key}_hash" for key in SOURCES)  # by all the adapters in a folder
@@ -40,6 +45,7 @@ class Record:
     version_1: bool = False  # whether the run began in that format: it goes on with the defaults of that time
     edited: bool = False  # by the user; such a record is brought up to date, but never discarded
     extras: dict[Any, Any] = field(default_factory=dict)  # what the user added
+    history: History = field(default_factory=History)
 
     @classmethod
     def read(cls, out: Path) -> "Record":
@@ -58,13 +64,16 @@ class Record:
                 **extras,
             } if all(map(is_stage, stages.values())):
                 extras.pop("seal", None)
-                return cls(out, stages, logs, version_1, not is_sealed(path), extras)
+                with suppress(ValidationError):
+                    history = History.model_validate(extras.pop("history", {}))
+                    return cls(out, stages, logs, version_1, not is_sealed(path), extras, history)
             case {"format_version": version}:
                 check_version(path, version, FORMAT)
         raise MagicTimeError(f"{path} is not MagicTime's record of training. Choose another --out.")
 
     def save(self) -> None:
         document = {"format_version": FORMAT, "stages": self.stages, "logs": self.logs, "version_1": self.version_1}
+        document["history"] = self.history.model_dump(mode="json")
         with atomic(self.out / RECORD) as scratch:
             write_json(scratch, document | self.extras | ({} if self.edited else {"seal": BLANK_SEAL}))
             if not self.edited:
@@ -76,6 +85,10 @@ class Record:
     def finished(self) -> dict[str, dict[str, Any]]:
         return {name: stage for name, stage in self.stages.items() if "result" in stage}
 
+    def steps_done(self, name: str) -> int:
+        """The steps behind a stage's adapter files. While it is being extended, those are still the earlier ones."""
+        return self.stages[name]["settings"]["steps"] if name in self.finished() else 0
+
     def trained(self) -> list[AdapterKind]:
         return [kind for kind in ADAPTER_KINDS if any(kind in name.split("+") for name in self.finished())]
 
@@ -85,7 +98,8 @@ class Record:
         begun = finished or (name in self.stages and self.checkpoint(name).exists())
         earlier = self.stages[name] if begun else next(iter(self.finished().values()), {"settings": settings})
         before = settings | VERSION_1_SETTINGS | earlier["settings"]  # what version 1 did not record cannot be compared
-        fixed = [key for key in settings if finished or key not in ADJUSTABLE] if begun else SHARED
+        goes_on = settings["steps"] > self.steps_done(name)
+        fixed = [key for key in settings if not goes_on or key not in ADJUSTABLE] if begun else SHARED
         changed = [key for key in fixed if before[key] != settings[key]]
         changes = list(dict.fromkeys(describe_change(key, before, settings, clips) for key in changed))
         if not finished:
@@ -93,10 +107,13 @@ class Record:
                 f"joint, since the {kind} adapter is trained already" for kind in kinds if kind in self.trained()
             ]
         if changes:
-            further = f" To train it further, use --start-from {self.out} with another --out." if finished else ""
+            further = (
+                f" To train it further, change nothing but to raise its steps above {self.steps_done(name)}, "
+                f"or use --start-from {self.out} with another --out."
+            )
             raise MagicTimeError(
                 f"{self.out} holds a run with other settings for the {name} stage: {'; '.join(changes)}. "
-                f"Choose another --out, or pass --overwrite to start again.{further}"
+                f"Choose another --out, or pass --overwrite to start again.{further * finished}"
             )
 
 

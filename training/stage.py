@@ -14,7 +14,7 @@ from torch.amp import GradScaler
 
 from magictime_core.backbones.local import LocalBackbone
 from magictime_core.diffusion.prompts import TAGS
-from magictime_core.weights.adapter import LoRA
+from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.kinds import AdapterKind
 
 from . import network
@@ -24,6 +24,7 @@ from .footage import Footage
 from .loop import fit
 from .losses import Embeddings, Objective
 from .model import Model
+from .record import Record
 from .samples import Sampler, held_out_clips
 from .watch import Watcher
 
@@ -51,7 +52,6 @@ class StageRun:
         frames = self.model.frames if self.temporal else 1
         self.sampler = Sampler(self.name, clips, numbers, self.config, self.stage, frames, self.tags)
         self.tester = self.sampler.tester(sorted(held_out) if self.config.evaluate_every else [])
-        self.watcher = Watcher(self)
 
     @cached_property
     def objective(self) -> Objective:
@@ -70,16 +70,29 @@ class StageRun:
         network.release(self.backbone, "text_encoder")
         return embeddings
 
-    def run(self, checkpoint: Path) -> dict[AdapterKind, dict[str, LoRA]]:
-        objective = self.objective
-        learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
-        if not checkpoint.exists():
-            self.watcher.test(0)
+    def run(self, record: Record) -> dict[AdapterKind, dict[str, LoRA]]:
+        objective, self.watcher = self.objective, Watcher(self, record)
+        self.watcher.prepare()
+        self.learning = learning = network.set_up(self.backbone, self.kinds, self.adapters, self.config)
         parameters, losses = network.named_parameters(learning), StepLosses(objective, self.sampler, self.accelerator)
         scaler = GradScaler(self.backbone.device.type, enabled=self.backbone.dtype == torch.float16)
-        fit(self.name, parameters, losses, self.stage, checkpoint, self.config.checkpoint_every, self.watcher, scaler)
+        checkpoint, every, began = (
+            record.checkpoint(self.name),
+            self.config.checkpoint_every,
+            record.steps_done(self.name),
+        )
+        fit(self.name, parameters, losses, self.stage, checkpoint, every, self.watcher, scaler, began)
         network.release(self.backbone, "denoiser", "text_encoder")
-        return {kind: network.exported(self.backbone, factors, self.frozen) for kind, factors in learning.items()}
+        return self.exported(self.backbone)
+
+    def exported(self, backbone: LocalBackbone) -> dict[AdapterKind, dict[str, LoRA]]:
+        return {kind: network.exported(backbone, factors, self.frozen) for kind, factors in self.learning.items()}
+
+    def adapters_of(self, trained: dict[AdapterKind, dict[str, LoRA]]) -> list[Adapter]:
+        return [
+            Adapter(kind, layers, self.model.spec.family, self.tags, self.model.base)
+            for kind, layers in trained.items()
+        ]
 
     def result(self) -> dict[str, Any]:
         facts: dict[str, Any] = {

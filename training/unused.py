@@ -72,7 +72,7 @@ def unused_for_watching(config: Config, clips: Sequence[Clip]) -> Reasons:
     if config.held_out == 0:
         if config.evaluate_every:
             yield "evaluate_every", "held_out is 0"
-    elif not held_out_clips(clips, config):
+    elif config.held_out and not held_out_clips(clips, config):
         share = math.ceil(100 / len(clips)) / 100
         advice = f"Set held_out to {share:g} or more" if len(clips) > 1 else "Add clips"
         yield "held_out", f"it holds out none of the {len(clips)} clips, so unused frames are tested instead. {advice}"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from magictime_core.util import files
 from tests.training.fixtures import weights_in
 from training import loop
 from training.config import Config
+from training.model_card import card_text
 from training.record import VERSION_1_SETTINGS, Record, adapter_path
 
 pytestmark = pytest.mark.slow
@@ -61,7 +63,7 @@ def test_starting_again_removes_our_files_alone(run, tmp_path):
     theirs += [put(out / name) for name in names]
     before = contents(theirs)
     run(overwrite=True, cache=None, stages=["temporal"], steps=1)
-    assert len(ours) == 3 and not any(path.exists() for path in ours)
+    assert len(ours) == 4 and not any(path.exists() for path in ours)
     assert contents(theirs) == before and "| spatial |" not in (out / "README.md").read_text(encoding="utf-8")
 
 
@@ -132,21 +134,23 @@ def test_a_run_of_version_1_resumes_to_the_same_weights(run, narrow, tmp_path, m
 
     save, out = loop.save_checkpoint, tmp_path / "out"
     shared = {"stages": ["spatial", "temporal"], "steps": 2, "checkpoint_every": 1}
+    shared |= {key: OLD_DEFAULTS[key] for key in ("held_out", "mirror")}  # which the quick settings would name
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "save_checkpoint", save_and_stop)
-        run(**shared, **OLD_DEFAULTS)
+        run(**shared | OLD_DEFAULTS)
     stages = Record.read(out).stages
     for stage in stages.values():
-        new = [key for key in stage["settings"] if key in ("clips", "clean", "vae") or key.endswith("_hash")]
+        new = [key for key in stage["settings"] if key in ("clips", "clean", "mirror", "vae") or key.endswith("_hash")]
         stage["settings"] = {key: value for key, value in stage["settings"].items() if key not in new}
         stage["settings"]["model"] = str(narrow)
     (out / "training.json").write_text(json.dumps({"format_version": 1, "stages": stages}))
-    (out / "README.md").write_bytes((out / "README.md").read_bytes().rpartition(b"\n<!--")[0])
+    captions = re.findall(r"^    (a .*)", (out / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    (out / "README.md").write_bytes(card_text(Record.read(out), captions).encode())
     for path in out.rglob("*.safetensors"):
         save_again(path, seal=None, base=json.dumps({"model": str(narrow), "adapters": "none"}))
 
     run(**shared)
-    unbroken = run(out=tmp_path / "unbroken", **shared, **OLD_DEFAULTS).out
+    unbroken = run(out=tmp_path / "unbroken", **shared | OLD_DEFAULTS).out
     torch.testing.assert_close(weights_in(out), weights_in(unbroken), rtol=0, atol=0)
     assert "| temporal |" in (out / "README.md").read_text(encoding="utf-8")
     assert narrow.parent.name.encode() not in b"".join(contents([out / "training.json", *out.glob("*.safetensors")]))

@@ -85,10 +85,10 @@ def test_stages_run_singly_give_the_same_weights(run, unbroken):
 def test_previews_and_trackers_watch_without_changing_the_result(run, unbroken):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    out = run(preview_every=2, tracker="tensorboard").out
+    out = run(preview_every=2, keep_steps=2, tracker="tensorboard").out
     assert_same(out, unbroken)
     previews = [path.read_bytes() for path in (out / "previews").glob("*.gif")]
-    assert len(set(previews)) == 6
+    assert len(set(previews)) == 7
     assert [event.step for event in EventAccumulator(str(out / "logs")).Reload().Scalars("temporal/loss")] == [1, 2, 3]
     assert "| temporal |" in (out / "README.md").read_text(encoding="utf-8")
 
@@ -119,7 +119,7 @@ def test_a_full_disk_at_any_write_loses_nothing(run, unbroken, monkeypatch, tmp_
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(run, unbroken, monkeypatch, tmp_path, caplog):
     take_step = loop.take_step
 
-    def failing(optimiser, parts, schedule, step, scaler):
+    def failing(optimiser, parts, schedule, step, *_):
         return take_step(optimiser, (part * (torch.nan if step == 2 else 1) for part in parts), schedule, step)
 
     with monkeypatch.context() as patch, pytest.raises(MagicTimeError, match=r"by step 3\. The state after step 2"):
@@ -228,7 +228,7 @@ def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch)
 def test_earlier_work_is_never_replaced_unasked(run, unbroken, tmp_path):
     out = tmp_path / "out"
     shutil.copytree(unbroken, out)
-    for changes, message in [({"steps": 4}, "steps was 3, and is 4"), ({"start_from": str(out)}, "start from")]:
+    for changes, message in [({"steps": 2}, "steps was 3, and is 2"), ({"start_from": str(out)}, "start from")]:
         with pytest.raises(MagicTimeError, match=message):
             run(**changes)
     with pytest.raises(MagicTimeError, match="does not exist"):

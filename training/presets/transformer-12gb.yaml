@@ -1,7 +1,6 @@
 # Wan 1.3B or Open-Sora-Plan on a 12 GB card. The text encoder does not fit beside the transformer, which rules out
-# the text stage and previews.
+# the text stage.
 gradient_checkpointing: true
 stages: [spatial, temporal]
-preview_every: 0
 spatial: {steps: 500, batch: 4, micro_batch: 4, warmup: 50}
 temporal: {steps: 2000, batch: 1, warmup: 50}

@@ -1,7 +1,6 @@
-# Up to CogVideoX-5B on a 24 GB card, and the 14B models on larger ones. A preview would take many minutes.
+# Up to CogVideoX-5B on a 24 GB card, and the 14B models on larger ones.
 gradient_checkpointing: true
 eight_bit: true
-preview_every: 0
 spatial: {steps: 500, batch: 4, micro_batch: 4, warmup: 50}
 temporal: {steps: 2000, batch: 1, warmup: 50}
 text: {steps: 500, batch: 1, warmup: 50}
