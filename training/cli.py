@@ -35,10 +35,11 @@ def train_adapters(
     file: Annotated[Path | None, Argument(metavar="[CONFIG]", help="A YAML file of settings.")] = None,
     data: Annotated[Path | None, Option(help="A folder of clips with caption files, a dataset, or a CSV.")] = None,
     out: Annotated[Path | None, Option(help="The folder for the adapters. The same command resumes in it.")] = None,
-    model: Annotated[str | None, Option(help="sd15, release, mini, a video transformer, or a folder.")] = None,
+    model: Annotated[str | None, Option(help="sd15, release, mini, a video transformer, a folder or a file.")] = None,
     style: Annotated[str | None, Option(help="Train on one of the release's three checkpoints.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Train on this SD1.5 checkpoint.")] = None,
-    vae: Annotated[str | None, Option(help="Encode the clips with this SD1.5 VAE: a file or a repository.")] = None,
+    vae: Annotated[str | None, Option(help="Encode the clips with this VAE: a file or a repository.")] = None,
+    text_encoder: Annotated[str | None, Option(help="A video transformer's text encoder: likewise.")] = None,
     preset: Annotated[str | None, Option(help="24gb, 8gb, paper and others. By default, one that fits.")] = None,
     caption: Annotated[str | None, Option(help="The caption of every clip that has none.")] = None,
     stages: Annotated[str | None, Option(help="Some of spatial,temporal,text.")] = None,
@@ -54,7 +55,7 @@ def train_adapters(
 ) -> None:
     """Train MagicTime's three adapters. With no arguments, train mini's on the built-in footage."""
     named = {"data": data, "out": out, "model": model, "style": style, "checkpoint": checkpoint, "preset": preset}
-    named |= {"caption": caption, "stages": stages, "start_from": start_from, "vae": vae}
+    named |= {"caption": caption, "stages": stages, "start_from": start_from, "vae": vae, "text_encoder": text_encoder}
     overrides: dict[str, Any] = {key: value for key, value in {**named, "seed": seed}.items() if value is not None}
     if steps is not None:
         overrides |= {kind: {"steps": steps} for kind in ADAPTER_KINDS}
@@ -90,8 +91,9 @@ def train_adapters(
 
 def generate_options(config: Config) -> str:
     """Adapters give their base by name alone, so one that lies elsewhere on this disk has to be pointed out."""
-    model = config.model if config.model != "mini" and Path(config.model).expanduser().is_dir() else None
+    model = config.model if config.model != "mini" and Path(config.model).expanduser().exists() else None
     options = {"adapters": config.out, "model": model, "checkpoint": config.checkpoint, "vae": config.vae}
+    options["text-encoder"] = config.text_encoder
     return " ".join(f'--{name} "{value}"' for name, value in options.items() if value)
 
 

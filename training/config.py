@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError,
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.files import check_version, read_text
+from magictime_core.weights.bases import base_of, model_and_checkpoint, resolve_base
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
 FORMAT = 1
@@ -67,6 +68,7 @@ class Config(Settings):
     style: str | None = None
     checkpoint: Path | None = None
     vae: str | None = None  # a file, a folder or a hub repository, in place of the checkpoint's own
+    text_encoder: str | None = None  # likewise, for a video transformer
     split: float = Field(default=0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
     start_from: str | None = None  # a folder of adapters, `release` or `mini`
     out: Path = Path("runs/adapters")
@@ -179,13 +181,12 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise MagicTimeError(f"{path} holds no settings. Write one on each line, as in `data: clips`.")
     check_version(path, settings.get("version", FORMAT), FORMAT)
-    for key in "data", "out", "cache", "checkpoint", "model", "start_from", "vae":
+    for key in "data", "out", "cache", "checkpoint", "model", "start_from", "vae", "text_encoder":
         if isinstance(settings.get(key), str):
             if "\0" in settings[key]:
                 raise MagicTimeError(f"{path}: {key} is no path. Write Windows paths without double quotes.")
             beside = path.parent / os.path.expanduser(settings[key])  # noqa: PTH111 (Path's raises for an unknown user)
-            found = os.path.exists(beside) if key == "vae" else os.path.isdir(beside)  # noqa: PTH110, PTH112
-            if found or key not in ("model", "start_from", "vae"):  # those three may be names
+            if os.path.exists(beside) or key in ("data", "out", "cache", "checkpoint"):  # noqa: PTH110 (or a name)
                 settings[key] = str(beside)
     return settings
 
@@ -223,9 +224,8 @@ def default_preset(model: object) -> str:
     return "24gb" if large else "8gb"
 
 
-def model_under(adapters: str, vae: object) -> dict[str, Any]:
+def model_under(adapters: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Adapters go on training on the model that they were made for. The release's were made on plain SD1.5."""
-    from magictime_core.weights.bases import base_of, resolve_base
     from magictime_core.weights.sources import Source, adapters_in
 
     if adapters in ("mini", "release"):
@@ -233,7 +233,7 @@ def model_under(adapters: str, vae: object) -> dict[str, Any]:
     folder = Path(os.path.expanduser(adapters))  # noqa: PTH111
     if not any("model" in base_of(file) for file in adapters_in(folder).values()):
         return {}
-    base = resolve_base([Source(folder)], vae=str(vae) if vae else None)
+    base = resolve_base([Source(folder)], **{key: str(given[key]) for key in ("vae", "text_encoder") if given.get(key)})
     return {key: str(value) for key, value in vars(base).items() if value}
 
 
@@ -256,8 +256,11 @@ def explain(problem: Mapping[str, Any]) -> str:
 
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
     given = merged(read_settings(path) if path else {}, overrides or {})
+    if isinstance(given.get("model"), str):
+        model, checkpoint = model_and_checkpoint(given["model"], given.get("checkpoint"))
+        given |= {} if model else {"model": "sd15", "checkpoint": checkpoint}
     if isinstance(given.get("start_from"), str) and not given.keys() & {"model", "style", "checkpoint"}:
-        given = model_under(given["start_from"], given.get("vae")) | given
+        given = model_under(given["start_from"], given) | given
     model = given.get(
         "model", "release" if given.get("style") else "sd15" if given.get("data") or given.get("checkpoint") else "mini"
     )

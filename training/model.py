@@ -14,6 +14,7 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.util.devices import choose_precision
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.bases import describe_base, public_name
+from magictime_core.weights.comfy_folders import file_named
 from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import AdapterKind
 from magictime_core.weights.models import folder_named
@@ -38,15 +39,27 @@ class Model:
         self.spec.check_shape(self.frames, *self.size)
         if self.spec.expert_boundary and config.spatial.form == "output" and "spatial" in config.stages:
             raise MagicTimeError("This model's experts share one adapter, so spatial.form must be lora.")
-        vae = [fingerprint(locate_vae(config.vae))] if config.vae else []
         pictures = ["named pictures"] if self.spec.start_image == "required" else []  # older caches hold them otherwise
-        self.identity = digest(config.model, config.style, stamp(local_weights(config)), self.dtype, *vae, *pictures)
+        self.identity = digest(
+            config.model, config.style, stamp(local_weights(config)), self.dtype, *self.parts, *pictures
+        )
+
+    @cached_property
+    def parts(self) -> list[str]:
+        """Hashes of the files that make up the model, or replace some of it."""
+        config = self.config
+        if self.spec.family == "sd15":
+            return [fingerprint(locate_vae(config.vae))] if config.vae else []
+        if not (file_named(config.model) or config.text_encoder or config.vae):
+            return []
+        return list(self.backbone.hashes().values())
 
     @cached_property
     def base(self) -> dict[str, str]:
         """What `magictime generate` must load under the adapters."""
         config = self.config
-        return describe_base(config.model, config.style, config.checkpoint, config.start_from, config.vae)
+        parts = config.vae, config.text_encoder
+        return describe_base(config.model, config.style, config.checkpoint, config.start_from, *parts)
 
     @cached_property
     def sources(self) -> dict[str, str | None]:
@@ -54,13 +67,22 @@ class Model:
         start = self.config.start_from
         folder = folder_named(start) if start and start != "mini" else None
         found = {"start_from": start and public_name(start), "start_from_hash": fingerprint(folder) if folder else None}
+        if file_named(self.config.model):  # with the files that were found for it
+            found["model_hash"] = digest(sorted(self.parts))
         return {key: (self.base | found).get(key) for key in SHARED}
 
     @cached_property
     def backbone(self) -> LocalBackbone:
         config = self.config
         return load_backbone(
-            config.model, config.style, config.checkpoint, self.device, self.dtype, config.split, vae=config.vae
+            config.model,
+            config.style,
+            config.checkpoint,
+            self.device,
+            self.dtype,
+            config.split,
+            vae=config.vae,
+            text_encoder=config.text_encoder,
         )
 
     def read_adapters(self, paths: Mapping[AdapterKind, Path]) -> dict[AdapterKind, Adapter]:

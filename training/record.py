@@ -25,10 +25,11 @@ RECORD, CARD, PAGE = "training.json", "README.md", "progress.html"
 CHECKPOINTS, LOGS = "checkpoints", "logs"
 FOLDERS = CHECKPOINTS, PREVIEWS, STEPS, LOGS
 EVENT_FILES = f"{LOGS}/events.out.tfevents.*"  # TensorBoard's
-SOURCES = "model", "checkpoint", "vae", "start_from"  # each has a name, and a hash if it is a file or folder
+SOURCES = "model", "checkpoint", "vae", "text_encoder", "start_from"  # each has a name, and on disk a hash
 SHARED = "style", *SOURCES, *(f"{key}_hash" for key in SOURCES)  # by all the adapters in a folder
 ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of a stage and the next
-VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None}  # its defaults, where they have changed
+# Version 1's defaults, where they have changed.
+VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None, "text_encoder": None}
 VERSION_1_SETTINGS |= {"mirror": False, "held_out": 0.05}
 CLIP_DIGITS, CLIPS_NAMED = 8, 5
 

@@ -1,4 +1,4 @@
-"""A row of facts for each model, and which row a name, a hub repository or a folder stands for."""
+"""A row of facts for each model, and which row a name, a hub repository, a folder or a file stands for."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,9 +8,11 @@ from ..diffusion.schedules import Discrete, Flow
 from ..errors import MagicTimeError
 from ..weights.bases import public_name
 from ..weights.card import ModelCard, Objective
+from ..weights.comfy_folders import file_named
 from ..weights.kinds import HUB_NAME
 from ..weights.models import card_of
 from .repository import Repository
+from .single_files import SingleFiles, read_index, with_companions
 from .spec import ModelSpec, Settings
 
 OPEN_SORA_FOLDERS = ("65x512x512", "65x256x256", "17x256x256")  # its repository has these, and no index
@@ -135,7 +137,9 @@ def spec_of(model: str) -> ModelSpec:
     if not is_transformer(model):
         return sd15(model, card_of(model))
     repository = Repository(model)
-    if folder := open_sora_folder(repository):
+    if file := file_named(model):
+        row = row_for(model, read_index(file)[0])
+    elif folder := open_sora_folder(repository):
         config = repository.config(f"{folder}/config.json", "sample_size", "video_length")
         row = open_sora_plan(8 * config["sample_size"][0], 4 * config["video_length"] - 3)
     else:
@@ -151,12 +155,40 @@ def row_for(model: str, config: dict[str, Any]) -> ModelSpec:
         raise MagicTimeError(f"{model} is CogVideoX 1.5. Only cogvideox-2b and cogvideox-5b work here.")
     for row in reversed(ROWS):
         if row.marks and all(mark in (config.get(key), bool(config.get(key))) for key, mark in row.marks.items()):
-            return replace(row, expert_boundary=config["boundary_ratio"]) if config.get("boundary_ratio") else row
+            boundary = config.get("boundary_ratio")
+            return replace(row, expert_boundary=boundary) if isinstance(boundary, float) else row
     raise MagicTimeError(f"{model} is a {config['pipeline']}. MagicTime runs SD1.5 and {', '.join(TRANSFORMERS)}.")
+
+
+def repository_of(spec: ModelSpec, text_encoder: str | Path | None = None, vae: str | Path | None = None) -> Repository:
+    """Where each part of a transformer is read from."""
+    parts = {folder: str(source) for folder, source in (("text_encoder", text_encoder), ("vae", vae)) if source}
+    if file := file_named(spec.source):
+        config, experts = read_index(file)
+        name = spec.source if spec.family == "wan" else row_for(spec.source, config).source
+        files = SingleFiles(name, dict(zip(("transformer", "transformer_2"), map(str, experts))) | parts)
+    elif parts:
+        files = SingleFiles(spec.source, parts)
+        folder = (open_sora_folder(files) or OPEN_SORA_FOLDERS[0]) if spec.family == "open-sora-plan" else "transformer"
+        config = files.config(f"{folder}/config.json")
+    else:
+        return Repository(spec.source)
+    if spec.family != "wan" and vae and file_named(str(vae)):
+        raise MagicTimeError(f"{spec.name} takes its --vae in diffusers' layout, as a folder or a hub repository.")
+    width = config.get("text_dim") or config.get("text_embed_dim") or config.get("caption_channels")
+    needs: dict[str, dict[str, object]] = {
+        "text_encoder": {"model_type": "umt5" if spec.family == "wan" else "t5", "d_model": width},
+        "vae": {"z_dim": spec.latent_channels} if spec.family != "open-sora-plan" else {},
+    } | ({"image_encoder": {"hidden_size": config["image_dim"]}} if config.get("image_dim") else {})
+    for folder in parts:
+        files.require_fit(folder, needs[folder])
+    return with_companions(file, files, needs) if file and spec.family == "wan" else files
 
 
 def is_transformer(model: str) -> bool:
     """Whether `model` looks like a video transformer, without asking the hub."""
+    if file_named(model):
+        return True  # an SD1.5 checkpoint has become the `checkpoint` by now
     on_disk = Repository(model).has_on_disk("transformer") or open_sora_folder(Repository(model)) is not None
     return model.lower() in TRANSFORMERS or on_disk or (bool(HUB_NAME.fullmatch(model)) and not Path(model).exists())
 

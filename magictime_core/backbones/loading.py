@@ -19,10 +19,11 @@ def load_backbone(
     split: float = 0.5,
     motion_module: Path | None = None,
     vae: str | Path | None = None,
+    text_encoder: str | Path | None = None,
 ) -> LocalBackbone:
     """A frozen model with no adapter applied. `split` is the share of a transformer's layers that adapter T takes."""
     spec, device = spec_of(model), choose_device(device)
     module, _, name = spec.backbone.rpartition(".")
     backbone = getattr(import_module(f".{module}", __package__), name)  # diffusers takes seconds to import
-    components = Components(style, checkpoint, motion_module, vae)
+    components = Components(style, checkpoint, motion_module, vae, text_encoder)
     return backbone(spec, device, choose_precision(spec.family, device, dtype), components, split)

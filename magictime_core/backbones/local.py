@@ -48,6 +48,7 @@ class Components:
     checkpoint: Path | None = None
     motion_module: Path | None = None
     vae: str | Path | None = None
+    text_encoder: str | Path | None = None
 
 
 class LocalBackbone(Backbone):

@@ -27,12 +27,12 @@ class Repository:
 
         return Path(self.name, file) if Path(self.name).is_dir() else Path(hf_hub_download(self.name, file))
 
-    def fingerprint(self, file: str) -> str:
+    def fingerprints(self, file: str) -> dict[str, str]:
         """A folder's contents, or the hub's commit, after which the cache names the folder that holds `file`."""
         if Path(self.name).is_dir():
-            return fingerprint(Path(self.name))
+            return {"model": fingerprint(Path(self.name))}
         with self.reading(file):
-            return self.path(file).parents[file.count("/")].name[:16]
+            return {"model": self.path(file).parents[file.count("/")].name[:16]}
 
     def config(self, file: str, *required: str) -> dict[str, Any]:
         with self.reading(file):
@@ -60,6 +60,6 @@ class Repository:
         try:
             yield
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            place = self.name if Path(self.name).is_dir() else f"the hub's {self.name} (no folder has that name)"
+            place = self.name if Path(self.name).exists() else f"the hub's {self.name} (no folder has that name)"
             cause = str(error).strip().partition("\n")[0]
             raise MagicTimeError(f"Cannot read {entry or 'the model'} from {place}: {cause}") from error

@@ -20,6 +20,7 @@ from ..weights.adapter import layers_with_parameters
 from ..weights.kinds import AdapterKind
 from ..weights.names import comfy_name
 from .base import Images, Prompts
+from .catalogue import repository_of
 from .local import Conditioning, LocalBackbone, Part
 from .repository import Repository
 
@@ -39,9 +40,9 @@ class VideoTransformer(LocalBackbone):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        if given := [name for name, value in vars(self.components).items() if value]:
+        if given := [name for name in ("style", "checkpoint", "motion_module") if getattr(self.components, name)]:
             raise MagicTimeError(f"--{given[0].replace('_', '-')} needs an SD1.5 model, which {self.spec.name} is not.")
-        self.repository = Repository(self.spec.source)
+        self.repository = repository_of(self.spec, self.components.text_encoder, self.components.vae)
         self.waiting: list[nn.Module] = []  # parts in main memory that have yet to be given their place
 
     def load(self, part: Part) -> nn.Module:
@@ -67,7 +68,7 @@ class VideoTransformer(LocalBackbone):
         return super().condition(prompts, images, latent_frames)
 
     def hashes(self) -> dict[str, str]:
-        return {"model": self.repository.fingerprint(self.config_file)}
+        return self.repository.fingerprints(self.config_file)
 
     @abstractmethod
     def read_denoiser(self) -> nn.Module: ...

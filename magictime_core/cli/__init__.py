@@ -8,6 +8,7 @@ from .. import __version__
 from .dataset import app as dataset
 from .download import download
 from .evaluate import evaluate
+from .export import export
 from .extract import extract
 from .generate import generate
 from .inspect import inspect
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in generate, download, inspect, extract, evaluate:
+for command in generate, download, inspect, export, extract, evaluate:
     app.command()(command)
 app.add_typer(dataset, name="dataset")
 app.add_typer(study, name="study")

@@ -34,10 +34,11 @@ def option(written: object, group: str, text: str, default: Any = None, flags: s
 class ModelChoice:
     """What to generate with. Adapters know their model; with neither, it is the release."""
 
-    model: str | None = option(str, MODEL, "release (the default), mini, another name, or a folder.")
+    model: str | None = option(str, MODEL, "release (the default), mini, another name, a folder, or a single file.")
     style: str | None = option(str, MODEL, "RealisticVision (the default), ToonYou or RcnzCartoon.")
     checkpoint: Path | None = option(Path, MODEL, "Your own SD1.5 checkpoint.")
     vae: str | None = option(str, MODEL, "A VAE in place of the model's: a file, or a hub repository.")
+    text_encoder: str | None = option(str, MODEL, "A video transformer's text encoder: likewise.")
     adapters: Sequence[Source] = option(list[str], MODEL, "FOLDER_OR_FILE[@STRENGTH], as trained. Repeatable.", ())
     lora: Sequence[Source] = option(list[str], MODEL, "FILE[@STRENGTH]: an ordinary LoRA. Repeatable.", ())
     spatial_strength: float = option(float, MODEL, "Adapter S: 1 as trained (the default), 0 for none.", 1.0)
@@ -55,7 +56,8 @@ class ModelChoice:
 
     def __post_init__(self) -> None:
         """Paths may be given as text and the other way round, and one adapter needs no list."""
-        for name, kind in ("model", str), ("vae", str), ("checkpoint", Path), ("motion_module", Path):
+        kinds = {"model": str, "vae": str, "text_encoder": str, "checkpoint": Path, "motion_module": Path}
+        for name, kind in kinds.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, kind(value))
         for name in "adapters", "lora":

@@ -46,7 +46,9 @@ class Pipeline:
     def __init__(self, choice: ModelChoice) -> None:
         """Nothing is downloaded or loaded until it is needed, so a mistake in a request costs no waiting."""
         check_choices(choice)
-        base = resolve_base(choice.adapters, choice.model, choice.style, choice.checkpoint, choice.vae)
+        base = resolve_base(
+            choice.adapters, choice.model, choice.style, choice.checkpoint, choice.vae, choice.text_encoder
+        )
         self.choice, self.model = replace(choice, **vars(base)), base.model
         self.loras = [lora for lora in choice.lora if lora.strength]
         self.spec = for_few_steps(spec_of(self.model), [choice.motion_module, *(lora.path for lora in self.loras)])
@@ -54,7 +56,7 @@ class Pipeline:
 
     @classmethod
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
-        """`model` is a name or a folder. Adapters know theirs, so with `adapters=` it may be left out."""
+        """`model` is a name, folder or file. Adapters know theirs, so with `adapters=` it may be left out."""
         pipeline = cls(ModelChoice(None if model is None else str(model), **options))
         pipeline.load()
         return pipeline
@@ -163,6 +165,7 @@ class Pipeline:
             dtype,
             motion_module=choice.motion_module,
             vae=choice.vae,
+            text_encoder=choice.text_encoder,
         )
         backbone.cpu_offload = backbone.device.type == "cuda"
         return backbone

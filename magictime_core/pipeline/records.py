@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 IN_MEMORY = "(in memory)"
 CIRCUMSTANCES = "version", "device", "precision"  # they change a clip by rounding alone, if at all
 DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg"}
-FILES = "model", "checkpoint", "motion_module", "vae", *PICTURES
+FILES = "model", "checkpoint", "motion_module", "vae", "text_encoder", *PICTURES
 
 
 def describe(choice: ModelChoice, asked: Request, request: Request, hashes: Mapping[str, str]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     return record | ({"adapters": [old["adapters"]]} if "adapters" in old else {})
 
 
-def options_of(clip: Path, given: Collection[str] = ()) -> dict[str, Any]:
+def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that make a clip again, but for those `given`. Its files are looked for by name."""
     record = read_record(clip)
     if "first_seed" in record and "best_of" not in given:  # the winner is known, so there is no need to search again
@@ -84,24 +84,26 @@ def options_of(clip: Path, given: Collection[str] = ()) -> dict[str, Any]:
     # A draft that is made again in full, say, takes the model's solver, unless the user had chosen one.
     anew = [name for name in OPTIONS if DECIDE_DEFAULTS & {*given} and name in (record.get("defaults") or ())]
     options: dict[str, Any] = {"prompt": record["prompt"]}
-    for name in (record.keys() & OPTIONS.keys()) - {*given, *anew, *CIRCUMSTANCES}:
+    skipped = {*given, *anew, *CIRCUMSTANCES}
+    for name in (name for name in OPTIONS if name in record and name not in skipped):  # the model comes first
         options[name] = value = parsed(name, record[name], f"{clip}'s record")
         if name in ("adapters", "lora"):
             options[name] = [
                 Source(found(clip, name, str(each.path)), each.strength) for each in map(parse_source, value)
             ]
         elif name in FILES and not is_published(name, str(value)):
-            options[name] = found(clip, name, str(value))
+            options[name] = found(clip, name, str(value), given.get("model") or options.get("model"))
     return options
 
 
 def is_published(option: str, name: str) -> bool:
     built_in = name.lower() in (*BUILT_IN_MODELS, *TRANSFORMERS)
-    return option in ("model", "vae") and (built_in or bool(HUB_NAME.fullmatch(name)))
+    return option in ("model", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
 
 
-def found(clip: Path, option: str, name: str) -> Path:
-    if path := find_named(Path(name).name, "", [clip.parent, clip.absolute().parent.parent]):
+def found(clip: Path, option: str, name: str, model: str | Path | None = None) -> Path:
+    near = [clip.parent, clip.absolute().parent.parent, *([Path(model).parent] if model else [])]
+    if path := find_named(Path(name).name, "", near):
         return path
     raise MagicTimeError(f"{clip} was made with {name}, which is not beside it or here. Give it as {flag(option)}.")
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from ..errors import MagicTimeError
+from .comfy_folders import COMPANIONS, MODEL_FOLDERS, comfy_roots, file_named
 from .container import open_weights
 from .fingerprint import fingerprint
 from .kinds import HUB_NAME
 from .models import BUILT_IN_MODELS, folder_named
 from .provenance import trained_on
-from .recognise import weights_in
+from .quantised import open_quantised
+from .recognise import identify, weights_in
 from .release import model_folders
 from .sources import Source, adapters_in
 
@@ -27,6 +29,7 @@ class Base:
     style: str | None = None
     checkpoint: Path | None = None
     vae: str | Path | None = None
+    text_encoder: str | Path | None = None
 
 
 def public_name(source: str | Path) -> str:
@@ -43,21 +46,23 @@ def describe_base(
     checkpoint: Path | None = None,
     start_from: str | None = None,
     vae: str | Path | None = None,
+    text_encoder: str | Path | None = None,
 ) -> dict[str, str]:
     """The `base` of the adapters that a run trains. docs/weights.md explains each entry."""
     folder, start_folder = folder_named(model), folder_named(start_from) if start_from else None
     on_own = start_from == model or bool(folder and start_folder and folder.samefile(start_folder))
     base = {
         "model": public_name(model),
-        "model_hash": fingerprint(folder) if folder and model != "mini" else None,
+        "model_hash": fingerprint(own) if (own := folder or file_named(model)) and model != "mini" else None,
         "style": style,
         "checkpoint": public_name(checkpoint) if checkpoint else None,
         "checkpoint_hash": fingerprint(checkpoint) if checkpoint else None,
-        "vae": public_name(vae) if vae else None,
-        "vae_hash": fingerprint(path) if vae and (path := Path(vae).expanduser()).exists() else None,
         "adapters": "keep" if on_own else "none",
         "contains": first_start(start_from) if start_from and not on_own else None,
     }
+    for part, source in ("vae", vae), ("text_encoder", text_encoder):
+        base[part] = public_name(source) if source else None
+        base[f"{part}_hash"] = fingerprint(path) if source and (path := Path(source).expanduser()).exists() else None
     return {key: value for key, value in base.items() if value}
 
 
@@ -78,11 +83,20 @@ def base_of(adapter: Path) -> dict[str, str]:
 
 def is_base(model: str, base: Mapping[str, str]) -> bool:
     """Whether `model` is the one that `base` describes, perhaps moved or renamed."""
-    folder, named = folder_named(model), folder_named(base["model"])
+    folder, named = folder_named(model) or file_named(model), folder_named(base["model"])
     expected = base.get("model_hash") or (named and fingerprint(named))
     if not expected:
         return public_name(model) == public_name(base["model"])
     return folder is not None and fingerprint(folder) == expected
+
+
+def model_and_checkpoint(model: str | None, checkpoint: Path | None) -> tuple[str | None, Path | None]:
+    """An SD1.5 checkpoint that was given as the model is the checkpoint."""
+    if not (model and (file := file_named(model))) or identify(open_quantised(file)).kind != "checkpoint":
+        return model, checkpoint
+    if checkpoint:
+        raise MagicTimeError(f"{model} and {checkpoint} are both checkpoints. Give only one, as --checkpoint.")
+    return None, file
 
 
 def resolve_base(
@@ -91,10 +105,12 @@ def resolve_base(
     style: str | None = None,
     checkpoint: Path | None = None,
     vae: str | Path | None = None,
+    text_encoder: str | Path | None = None,
 ) -> Base:
     """Fill in what the user left open from what their adapters were trained on. With neither, it is the release."""
+    model, checkpoint = model_and_checkpoint(model, checkpoint)
     if model:
-        return Base(model, style, checkpoint, vae)
+        return Base(model, style, checkpoint, vae, text_encoder)
     files = [file for source in sources for file in adapters_in(source.path).values()]
     stated = {file: base for file in files if "model" in (base := base_of(file))}
     folders = [file.parent.resolve() for file in stated]
@@ -104,15 +120,24 @@ def resolve_base(
         first, second, *_ = found.values()
         raise MagicTimeError(f"{first} and {second} were trained on different models. Set --model to the one to use.")
     chosen = next(iter(found), Base("release", style, checkpoint))
-    return replace(chosen, vae=vae or next((own_vae(base, near) for base in stated.values() if "vae" in base), None))
+    near += [file.parent] if (file := file_named(chosen.model)) else []
+    return replace(
+        chosen,
+        vae=vae or own_part("vae", "VAE", stated.values(), near),
+        text_encoder=text_encoder or own_part("text_encoder", "text encoder", stated.values(), near),
+    )
 
 
-def own_vae(base: Mapping[str, str], near: Sequence[Path]) -> str | Path | None:
-    """SD1.5's VAEs share their latents, so a missing one costs only some detail."""
-    if "vae_hash" not in base:
-        return base["vae"]  # a hub repository
-    if not (path := find_named(base["vae"], base["vae_hash"], near)):
-        log.warning("The adapters were trained with the VAE %s, which is not here. Set --vae to use it.", base["vae"])
+def own_part(part: str, noun: str, bases: Iterable[Mapping[str, str]], near: Sequence[Path]) -> str | Path | None:
+    """A model's VAEs and text encoders can stand in for each other, so a missing one costs only some detail."""
+    base = next((base for base in bases if part in base), {})
+    if f"{part}_hash" not in base:
+        return base.get(part)  # a hub repository
+    if not (path := find_named(base[part], base[f"{part}_hash"], near)):
+        flag = part.replace("_", "-")
+        log.warning(
+            f"The adapters were trained with the {noun} {base[part]}, which is not here. Set --{flag} to use it."
+        )
     return path
 
 
@@ -133,7 +158,7 @@ def located(
 
     model = base["model"]
     if "model_hash" in base or PureWindowsPath(model).root:
-        model = str(find("model", "--model to its folder"))
+        model = str(find("model", f"--model to its {'file' if file_named(model) else 'folder'}"))
     if style or checkpoint:
         # The release and plain SD1.5 differ in checkpoint alone, and only the release has styles.
         return Base("release" if style and model == "sd15" else model, style, checkpoint)
@@ -141,7 +166,7 @@ def located(
     return Base(model, base.get("style") or None, own_checkpoint)
 
 
-def find_named(name: str, expected: str, near: Iterable[Path] = ()) -> Path | None:
+def find_named(name: str, expected: str, near: Sequence[Path] = ()) -> Path | None:
     """A file or folder of this name whose fingerprint is `expected`, or any of that name if `expected` is empty."""
     for path in places(PureWindowsPath(name).name, near):
         if path.exists() and (not expected or fingerprint(path) == expected):
@@ -149,8 +174,11 @@ def find_named(name: str, expected: str, near: Iterable[Path] = ()) -> Path | No
     return None
 
 
-def places(name: str, near: Iterable[Path]) -> Iterator[Path]:
+def places(name: str, near: Sequence[Path]) -> Iterator[Path]:
     for folder in *near, Path.cwd(), *model_folders():
         yield from [folder / name, folder] if folder.name == name else [folder / name]
     for folder in model_folders():  # people sort models into subfolders
         yield from sorted(folder.glob(f"*/{glob.escape(name)}"))
+    for root in comfy_roots([*near, Path.cwd(), *model_folders()]) if file_named(name) else ():
+        for kind in *MODEL_FOLDERS, *(folder for part in COMPANIONS.values() for folder in part.folders):
+            yield from sorted((root / kind).rglob(glob.escape(name)))

@@ -4,14 +4,21 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from ..errors import MagicTimeError
 from .container import WeightFile, open_weights
 from .kinds import ADAPTER_KINDS, WEIGHT_SUFFIXES, AdapterKind, FileKind
 from .names import SINGLE_FILE_ROOTS, TEXT_ROOTS, UNET_ROOTS, plain_module, split_lora_key, split_release_key
+from .quantised import open_quantised
 
-NOUNS: dict[FileKind, str] = {
+Kind = Literal[FileKind, "transformer", "text_encoder", "wan_vae", "clip_vision"]
+
+NOUNS: dict[Kind, str] = {
+    "transformer": "a video transformer",
+    "text_encoder": "a T5 text encoder",
+    "wan_vae": "a Wan VAE",
+    "clip_vision": "a CLIP vision model",
     "checkpoint": "an SD1.5 checkpoint",
     "motion_module": "a motion module",
     "vae": "an SD1.5 VAE",
@@ -22,18 +29,22 @@ NOUNS: dict[FileKind, str] = {
     "training_state": "a trainer's saved state",
 }
 # Where each kind goes, in ComfyUI and in a command.
-SLOTS: dict[FileKind, tuple[str, str]] = {
+SLOTS: dict[Kind, tuple[str, str]] = {
+    "transformer": ("ComfyUI's Load Diffusion Model node", "--model"),
+    "text_encoder": ("ComfyUI's Load CLIP node", "--text-encoder"),
+    "wan_vae": ("ComfyUI's Load VAE node", "--vae"),
     "checkpoint": ("ComfyUI's Load Checkpoint node", "--checkpoint"),
     "motion_module": ("the MagicAdapter Loader's motion_module input", "--motion-module"),
     "vae": ("ComfyUI's Load VAE node", "--vae"),
     **{kind: (f"the MagicAdapter Loader's {kind}_adapter input", "--adapters") for kind in ADAPTER_KINDS},
     "lora": ("ComfyUI's Load LoRA node", "--lora"),
 }
-WITHOUT_SLOT: dict[FileKind, str] = {
+WITHOUT_SLOT: dict[Kind, str] = {
+    "clip_vision": "It belongs in ComfyUI's models/clip_vision, where Wan 2.1's image-to-video models find it.",
     "training_state": "It only resumes training; use the *_adapter.safetensors files in the trainer's output folder.",
     "unsupported": (
         "MagicTime takes SD1.5 checkpoints and VAEs, AnimateDiff v2 and v3 motion modules, "
-        "its three adapters, and plain LoRAs."
+        "its three adapters, plain LoRAs, and Wan's models, text encoder and VAEs."
     ),
 }
 FAMILIES = {"sd15": "SD1.5", "wan": "Wan", "cogvideox": "CogVideoX"}
@@ -44,12 +55,14 @@ SDXL_LORA = re.compile(r"lora_te2_|text_encoder_2\.|[._]\d[._]transformer_blocks
 SWIFT_FILES = [f"{folder}adapter_model.{suffix}" for folder in ("default/", "") for suffix in ("safetensors", "bin")]
 TRAINING_ENTRIES = {"optimizer", "optimiser", "optimizer_states", "optimizer_state_dict", "param_groups"}
 UNET, VAE = "model.diffusion_model.", "first_stage_model."
+WAN_ROOTS = {"blocks", "head", "img_emb", "patch_embedding", "text_embedding", "time_embedding", "time_projection"}
+WAN_CHANNELS = {(16, 16): "text to video", (36, 16): "image to video", (48, 48): "text or image to video"}  # in, out
 WHOLE_UNET = "time_embedding.linear_1.weight"  # a key of diffusers' UNet that no motion module has
 
 
 @dataclass(frozen=True)
 class Identity:
-    kind: FileKind
+    kind: Kind
     description: str
 
     @property
@@ -64,7 +77,7 @@ class Identity:
         return WITHOUT_SLOT.get(self.kind) or f"It belongs in {SLOTS[self.kind][1]}{role}."
 
 
-def known(kind: FileKind, detail: str = "") -> Identity:
+def known(kind: Kind, detail: str = "") -> Identity:
     return Identity(kind, f"{NOUNS[kind]} ({detail})" if detail else NOUNS[kind])
 
 
@@ -77,9 +90,9 @@ def weights_in(path: Path) -> Path:
     return next((path / name for name in SWIFT_FILES if (path / name).is_file()), path)
 
 
-def open_as(path: Path, kind: FileKind) -> WeightFile:
+def open_as(path: Path, kind: Kind) -> WeightFile:
     """Open a file for one slot. If it is anything else, say what it is and where it belongs."""
-    file = open_weights(weights_in(path))
+    file = open_quantised(weights_in(path))
     identity = identify(file)
     if identity.kind != kind:
         raise MagicTimeError(f"{path} is {identity.description}, not {NOUNS[kind]}. {identity.advice}")
@@ -121,6 +134,8 @@ def identify(file: WeightFile) -> Identity:
         return known("training_state")
     if variant := next((name for mark, name in LORA_VARIANTS.items() if any(mark in key for key in keys)), None):
         return unsupported(f"a file in the {variant} format, which only ComfyUI's own LoRA loader applies")
+    if identity := identify_transformer(transformer_shapes(keys)) or identify_companion(keys):
+        return identity
     if any(key.startswith(UNET) and not split_lora_key(key) for key in keys):
         return identify_checkpoint(keys)
     if any("lora" in key or key.endswith((".diff", ".diff_b", ".diff_m")) for key in keys):
@@ -136,10 +151,44 @@ def identify(file: WeightFile) -> Identity:
     return unsupported(f"a file of unknown weights, such as {min(keys)[:100]}" if keys else "a file without weights")
 
 
+def transformer_prefix(shapes: dict[str, tuple[int, ...]]) -> str:
+    """What stands before a transformer's names in a file that ComfyUI saved, or that holds a whole pipeline."""
+    return UNET if f"{UNET}blocks.0.self_attn.q.weight" in shapes else ""
+
+
+def transformer_shapes(shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    prefix = transformer_prefix(shapes)
+    return {key.removeprefix(prefix): shape for key, shape in shapes.items() if key.startswith(prefix)}
+
+
+def identify_transformer(shapes: dict[str, tuple[int, ...]]) -> Identity | None:
+    if "blocks.0.norm1.linear.weight" in shapes:
+        return known("transformer", "CogVideoX")
+    if not {"head.modulation", "head.head.weight", "patch_embedding.weight"} <= shapes.keys():
+        return None
+    if extra := {key.partition(".")[0] for key in shapes} - {*WAN_ROOTS, "scaled_fp8"}:
+        return unsupported(f"a variant of Wan with further layers ({min(extra)[:100]}), such as VACE or S2V")
+    channels = *shapes["patch_embedding.weight"][1:2], *(rows // 4 for rows in shapes["head.head.weight"][:1])
+    task = next((task for pair, task in WAN_CHANNELS.items() if pair == channels), None)
+    return known("transformer", f"Wan, {task}") if task else unsupported("a variant of Wan with further inputs")
+
+
+def identify_companion(shapes: dict[str, tuple[int, ...]]) -> Identity | None:
+    if "encoder.block.0.layer.0.SelfAttention.q.weight" in shapes:
+        return known("text_encoder", "with its vocabulary" if "spiece_model" in shapes else "")
+    if "enc.blk.0.attn_q.weight" in shapes:
+        return unsupported("a text encoder in GGUF, which only ComfyUI reads")
+    if "decoder.middle.0.residual.0.gamma" in shapes:
+        return known(
+            "wan_vae", "2.2, for the 5B" if "decoder.upsamples.0.upsamples.0.residual.0.gamma" in shapes else "2.1"
+        )
+    return known("clip_vision") if "vision_model.embeddings.class_embedding" in shapes else None
+
+
 def identify_checkpoint(shapes: dict[str, tuple[int, ...]]) -> Identity:
     first_layer = shapes.get(f"{UNET}input_blocks.0.0.weight", ())
     if len(first_layer) != 4:
-        return unsupported("a checkpoint of another family, such as SD3, FLUX or Wan")
+        return unsupported("a checkpoint of another family, such as SD3 or FLUX")
     if any(key.startswith(("conditioner.embedders.", f"{UNET}label_emb.")) for key in shapes):
         return unsupported("an SDXL-family checkpoint")
     text_keys = shapes.get(f"{UNET}input_blocks.1.1.transformer_blocks.0.attn2.to_k.weight", ())

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from .checkpoint import PREFIXES
-from .container import WeightFile, open_weights
+from .container import WeightFile
 from .few_step import expert_of, few_step_sampling
 from .kinds import ADAPTER_KINDS, TABLE_FRAMES
 from .models import read_card
 from .names import Role, split_lora_key, split_own_key, split_release_key
 from .provenance import contains_temporal, stated_scales, trained_on
+from .quantised import SCALES, open_quantised
 from .recognise import identify, lora_family, weights_in
 
 
@@ -27,11 +28,12 @@ def summarise(path: Path, check: bool = False) -> dict[str, Any]:
     elif files and weights_in(path) == path:
         what = {"kind": "folder", "description": "a folder of weights", "place": "Adapters go after --adapters."}
         return {"path": str(path), **what, "files": describe_each(files, check)}
-    file = open_weights(weights_in(path))
+    file = open_quantised(weights_in(path))
     identity = identify(file)
     if check:
         for key in file.shapes:
-            file.read([key])
+            if not key.endswith("scaled_fp8"):  # an empty mark
+                file.read([key])
     summary = {
         "path": str(file.path),
         **asdict(identity),
@@ -45,6 +47,8 @@ def summarise(path: Path, check: bool = False) -> dict[str, Any]:
         summary |= lora_facts(file) | sampling_facts(file)
     elif identity.kind == "motion_module":
         summary |= motion_facts(file) | sampling_facts(file)
+    elif identity.kind in ("transformer", "text_encoder") and any(key.endswith(SCALES) for key in file.shapes):
+        summary["scaled"] = True
     elif identity.kind == "checkpoint":
         summary["parts"] = [part for part in PREFIXES if any(key.startswith(PREFIXES[part]) for key in file.shapes)]
     return summary

@@ -44,7 +44,10 @@ class SD15(LocalBackbone):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.files = locate(self.spec.source, **vars(self.components), kinds=())
+        components = vars(self.components).copy()
+        if components.pop("text_encoder"):
+            raise MagicTimeError("--text-encoder is for the video transformers. SD1.5's is part of its checkpoint.")
+        self.files = locate(self.spec.source, **components, kinds=())
         self.card = self.files.card
 
     @cached_property
