@@ -25,6 +25,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
 
 
+def own_cache(tmp_path_factory):
+    """The cache remembers where weights lie, which must reach neither the user's own nor another test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
+
+
+cache_of_the_run = pytest.fixture(own_cache, scope="session", autouse=True, name="cache_of_the_run")
+cache_of_the_test = pytest.fixture(own_cache, autouse=True, name="cache_of_the_test")
+
+
 @pytest.fixture(scope="session")
 def comfyui(tmp_path_factory):
     """A running ComfyUI server with this pack installed."""

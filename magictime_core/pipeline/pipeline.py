@@ -23,7 +23,7 @@ from ..video.write import frame_count
 from ..weights.bases import resolve_base
 from ..weights.container import open_weights
 from ..weights.few_step import expert_of, few_step_sampling
-from ..weights.fingerprint import fingerprint
+from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import ADAPTER_KINDS
 from ..weights.stack import Applied, choose_adapters
 from .clips import Generated, best_clip, chapters_of, unobserved, winning_seed
@@ -139,6 +139,9 @@ class Pipeline:
             f"{kind}_adapter": [each.path for each in self.adapters if each.kind == kind] for kind in ADAPTER_KINDS
         }
         files["lora"] = [lora.path for lora in self.loras]
+        choice = self.choice
+        remember(self.model, choice.checkpoint, choice.motion_module, choice.vae, choice.text_encoder)
+        remember(*(each.path for each in (*choice.adapters, *choice.lora)))
         return self.backbone.hashes() | {
             name: " ".join(map(fingerprint, paths)) for name, paths in files.items() if paths
         }

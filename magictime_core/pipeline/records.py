@@ -92,7 +92,8 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
                 Source(found(clip, name, str(each.path)), each.strength) for each in map(parse_source, value)
             ]
         elif name in FILES and not is_published(name, str(value)):
-            options[name] = found(clip, name, str(value), given.get("model") or options.get("model"))
+            expected = record["hashes"].get(name) if isinstance(record.get("hashes"), dict) else None
+            options[name] = found(clip, name, str(value), expected, given.get("model") or options.get("model"))
     return options
 
 
@@ -101,10 +102,12 @@ def is_published(option: str, name: str) -> bool:
     return option in ("model", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
 
 
-def found(clip: Path, option: str, name: str, model: str | Path | None = None) -> Path:
+def found(clip: Path, option: str, name: str, expected: str | None = None, model: str | Path | None = None) -> Path:
+    """Failing a file with the `expected` hash, any of its name will do: what differs is reported later."""
     near = [clip.parent, clip.absolute().parent.parent, *([Path(model).parent] if model else [])]
-    if path := find_named(Path(name).name, "", near):
-        return path
+    for wanted in [expected, ""] if expected and option not in PICTURES else [""]:
+        if path := find_named(Path(name).name, wanted, near):
+            return path
     raise MagicTimeError(f"{clip} was made with {name}, which is not beside it or here. Give it as {flag(option)}.")
 
 

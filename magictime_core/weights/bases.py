@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from ..errors import MagicTimeError
 from .comfy_folders import COMPANIONS, MODEL_FOLDERS, comfy_roots, file_named
 from .container import open_weights
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, remember, remembered
 from .kinds import HUB_NAME
 from .models import BUILT_IN_MODELS, folder_named
 from .provenance import trained_on
@@ -51,6 +51,7 @@ def describe_base(
     """The `base` of the adapters that a run trains. docs/weights.md explains each entry."""
     folder, start_folder = folder_named(model), folder_named(start_from) if start_from else None
     on_own = start_from == model or bool(folder and start_folder and folder.samefile(start_folder))
+    remember(model, checkpoint, vae, text_encoder)
     base = {
         "model": public_name(model),
         "model_hash": fingerprint(own) if (own := folder or file_named(model)) and model != "mini" else None,
@@ -182,3 +183,4 @@ def places(name: str, near: Sequence[Path]) -> Iterator[Path]:
     for root in comfy_roots([*near, Path.cwd(), *model_folders()]) if file_named(name) else ():
         for kind in *MODEL_FOLDERS, *(folder for part in COMPANIONS.values() for folder in part.folders):
             yield from sorted((root / kind).rglob(glob.escape(name)))
+    yield from remembered(name)

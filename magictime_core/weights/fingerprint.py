@@ -28,6 +28,27 @@ def fingerprint(path: Path) -> str:
     return digest(sorted((file.relative_to(path).as_posix(), fingerprint(file)) for file in weights_of(path)))[:DIGITS]
 
 
+def remember(*sources: str | Path | None) -> None:
+    """Note where weights lie, in this machine's cache alone, since adapters and clips give only their names."""
+    for path in (Path(source).expanduser() for source in sources if source):
+        with suppress(OSError, MagicTimeError):
+            path = path.resolve() if path.is_dir() else path.absolute()  # a linked file keeps the name it was given by
+            if path.exists() and not (entry := notes_on(path.name) / digest(path)).exists():
+                write_text(entry, str(path))
+
+
+def remembered(name: str) -> list[Path]:
+    """Where weights of this name have been, latest first. They may have moved or changed since."""
+    with suppress(OSError, ValueError):
+        entries = sorted(notes_on(name).glob("[!.]*"), key=lambda entry: -entry.stat().st_mtime_ns)
+        return [Path(entry.read_text(encoding="utf-8")) for entry in entries]
+    return []
+
+
+def notes_on(name: str) -> Path:
+    return model_folders()[-1] / "places" / digest(name)
+
+
 def weights_of(folder: Path) -> list[Path]:
     """A model's own weights or, in any other folder, the adapters. Training into a model's folder changes nothing."""
     if (folder / "model.json").is_file():

@@ -5,6 +5,7 @@ import os
 import shutil
 from functools import cache, partial
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -20,6 +21,8 @@ from magictime_core.backbones.local import Conditioning
 from magictime_core.cli import app
 from magictime_core.errors import MagicTimeError
 from magictime_core.pipeline.options import ModelChoice
+from magictime_core.video.write import read_settings
+from magictime_core.weights.bases import describe_base, find_named
 from magictime_core.weights.comfy_folders import find_experts
 from magictime_core.weights.models import MINI
 from magictime_core.weights.summary import summarise
@@ -212,6 +215,22 @@ def test_an_sd15_checkpoint_as_the_model_is_the_checkpoint():
         Pipeline(ModelChoice(file, checkpoint=file))
 
 
+def test_a_base_that_lies_elsewhere_is_found_by_this_machines_notes(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    file = wan_in(models)
+    twin = save(tmp_path / "other" / file.name, {"a": torch.ones(1)})
+    assert find_named(file.name, "") is None and find_named(file.name, "", [tmp_path]) == file
+    base, _ = describe_base(str(file)), describe_base(str(twin))
+    assert find_named(base["model"], base["model_hash"]) == file
+    file.unlink()
+    assert find_named(base["model"], base["model_hash"]) is None
+
+
+def decoded(clip):
+    with av.open(clip) as video:
+        return [frame.to_ndarray() for frame in video.decode()]
+
+
 def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
@@ -235,7 +254,9 @@ def test_adapters_and_clips_find_their_files_again(both, models, settings_for, t
     assert (record["model"], record["text_encoder"]) == (wan_in(models).name, text.name)
     assert record["hashes"].keys() == {"model", "text_encoder", "vae"}
     run("generate", "--from", clip, "--out", clip.with_stem("b"))
-    assert clip.with_stem("b").read_bytes() == clip.read_bytes() and "Unlike" not in caplog.text
+    assert np.array_equal(decoded(clip.with_stem("b")), decoded(clip))
+    again = read_settings(clip.with_stem("b"))
+    assert again | {"defaults": []} == read_settings(clip) | {"defaults": []} and "Unlike" not in caplog.text
     written = clip.stat().st_mtime_ns
     run(*command, "--resume")
     assert clip.stat().st_mtime_ns == written

@@ -140,6 +140,8 @@ def test_a_base_holds_no_path_and_is_found_again_on_another_machine(tmp_path, mo
     base = describe_base(str(model), None, checkpoint, str(model))
     assert "alice" not in json.dumps(base) and base["adapters"] == "keep"
     source = trained(tmp_path / "bob/mine", base)
+    assert resolve_base([source]) == Base(str(model), None, checkpoint)  # on the machine that trained them
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "bob/cache"))
     with pytest.raises(MagicTimeError, match=r"trained on the model small\..*set --model"):
         resolve_base([source])
     model_folder(tmp_path / "bob/small", value=2.0)  # the same name, and other weights
@@ -176,6 +178,8 @@ def test_what_the_user_leaves_open_comes_from_the_adapters():
 def test_the_vae_that_adapters_were_trained_with_is_used_where_it_can_be_found(tmp_path, caplog):
     vae = save(tmp_path / "alice/vae.safetensors", {"a": torch.ones(1)})
     local, published = trained("a", describe_base("sd15", vae=vae)), trained("b", describe_base("sd15", vae="c/d"))
+    assert resolve_base([local]).vae == vae
+    vae = vae.rename(tmp_path / "vae.safetensors")
     assert resolve_base([local]).vae is None and "the VAE vae.safetensors, which is not here" in caplog.text
     moved = vae.rename(tmp_path / "work/a/vae.safetensors")
     assert resolve_base([local]).vae == moved and resolve_base([published]).vae == "c/d"
