@@ -180,7 +180,7 @@ def places(name: str, near: Sequence[Path]) -> Iterator[Path]:
         yield from [folder / name, folder] if folder.name == name else [folder / name]
     for folder in model_folders():  # people sort models into subfolders
         yield from sorted(folder.glob(f"*/{glob.escape(name)}"))
-    for root in comfy_roots([*near, Path.cwd(), *model_folders()]) if file_named(name) else ():
+    for root in comfy_roots([*near, Path.cwd(), *model_folders()[:-1]]) if file_named(name) else ():
         for kind in *MODEL_FOLDERS, *(folder for part in COMPANIONS.values() for folder in part.folders):
             yield from sorted((root / kind).rglob(glob.escape(name)))
     yield from remembered(name)

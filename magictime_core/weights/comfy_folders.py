@@ -1,5 +1,6 @@
 """Where ComfyUI keeps the files that belong with a video transformer, and which of them are meant."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -44,13 +45,14 @@ def comfy_roots(folders: Iterable[Path]) -> list[Path]:
     """The `models` folders of any ComfyUI that these folders lie in, or hold."""
     around = (place for folder in folders for place in (folder.absolute(), *folder.absolute().parents))
     roots = (place / below for place in around for below in ("", "models", "ComfyUI/models"))
-    return [root for root in dict.fromkeys(roots) if any((root / name).is_dir() for name in MODEL_FOLDERS[:2])]
+    is_dir = os.path.isdir  # Path's raises for a folder that is someone else's
+    return [root for root in dict.fromkeys(roots) if any(is_dir(root / name) for name in MODEL_FOLDERS[:2])]
 
 
 def find_companion(model: Path, part: str, fits: Callable[[Path], bool]) -> Path:
     """The one file that `fits`: around the model or, failing that, in MAGICTIME_MODELS."""
     wanted, searched = COMPANIONS[part], []
-    for homes in [model.absolute().parent], model_folders():
+    for homes in [model.absolute().parent], model_folders()[:-1]:  # the last is our own cache
         nested = [root / name for root in (*homes, *comfy_roots(homes)) for name in wanted.folders]
         files = [file for home in homes for file in home.glob("[!.]*.safetensors")]
         files += [file for folder in nested for file in folder.rglob("[!.]*.safetensors")]
