@@ -1,5 +1,6 @@
 """Video transformers with random weights, laid out like their repositories: small ones, and the real sizes."""
 
+import re
 import string
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +56,8 @@ FULL: dict[str, Settings] = {
 }
 SMALL_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_heads": 2, "num_layers": 2, "vocab_size": 128}
 FULL_T5 = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_heads": 64, "num_layers": 24}
+# Trained T5 has large weights, beside which an adapter's change can be lost to rounding. Its queries are small.
+T5_DEVIATION, T5_LARGE_WEIGHTS = 0.4, re.compile(r"SelfAttention\.[kvo]\.|DenseReluDense")
 EXPERT_BOUNDARIES = {"wan2.2-a14b": 0.875, "wan2.2-i2v-a14b": 0.9}
 
 
@@ -63,7 +66,11 @@ def write_small(folder: Path, model: str, text_width: int = 32, **settings: Any)
     torch.manual_seed(0)
     write = write_wan if model.startswith("wan") else write_cogvideox if model.startswith("cog") else write_open_sora
     write(folder, model, text_width, SMALL[model] | settings)
-    text_encoder(model, SMALL_T5 | {"d_model": text_width}).save_pretrained(folder / "text_encoder")
+    encoder = text_encoder(model, SMALL_T5 | {"d_model": text_width})
+    for name, weight in encoder.named_parameters():
+        if T5_LARGE_WEIGHTS.search(name):
+            nn.init.normal_(weight, std=T5_DEVIATION)
+    encoder.save_pretrained(folder / "text_encoder")
     letters = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *",.-"]
     transformers.T5Tokenizer([(letter, -1.0) for letter in letters], extra_ids=0).save_pretrained(folder / "tokenizer")
     return folder
@@ -83,7 +90,8 @@ def full_size_network(model: str, device: str) -> Callable[..., nn.Module]:
         for name, weight in list(empty.named_parameters()):
             wide = folder == "transformer" and set(name.split(".")) & set(precise or ())
             values = torch.empty(weight.shape, device=device, dtype=torch.float32 if wide else dtype)
-            values.normal_(float(weight.ndim == 1 and name.endswith("weight")), 0.02)
+            deviation = T5_DEVIATION if T5_LARGE_WEIGHTS.search(name) else 0.02
+            values.normal_(float(weight.ndim == 1 and name.endswith("weight")), deviation)
             owner, _, role = name.rpartition(".")
             empty.get_submodule(owner).register_parameter(role, nn.Parameter(values))
         return empty
