@@ -137,9 +137,7 @@ def quality(options: argparse.Namespace) -> None:
     met["beats deshake, where there is a shift"] = (table["shift"] < table["deshake"])[table["shift raw"] > 1]
     print(", ".join(f"{name}: {flags.sum()} of {len(flags)}" for name, flags in met.items()))
     for name, values in table.items():
-        print(
-            f"{name}: median {np.median(values):.2f}, mean {values.mean():.2f}, from {values.min():.2f} to {values.max():.2f}"
-        )
+        print(f"{name}: median {np.median(values):.2f}, from {values.min():.2f} to {values.max():.2f}")
     if options.sheet:
         Image.fromarray(np.vstack(strips)).save(options.sheet)
 

@@ -179,9 +179,8 @@ def analyse_thumbnails(
 
 
 def scene_cuts(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[int, int]] = ()) -> list[int]:
-    """`analyse(...).cuts`, without cleaning anything if every cut plainly begins another scene."""
-    plain = set(np.searchsorted(samples.numbers, cuts)) <= set(_scene_starts(samples, cuts, fades))
-    return list(cuts) if plain else analyse(samples, cuts, fades).cuts
+    """`analyse(...).cuts`, cleaning only the scenes that have a doubtful cut in them."""
+    return _analyse(samples, cuts, fades, every_scene=False).cuts
 
 
 def _scene_starts(samples: Samples, cuts: Sequence[int], fades: Sequence[tuple[int, int]]) -> list[int]:
@@ -191,20 +190,25 @@ def _scene_starts(samples: Samples, cuts: Sequence[int], fades: Sequence[tuple[i
 
 def analyse(samples: Samples, cuts: Sequence[int] = (), fades: Sequence[tuple[int, int]] = ()) -> Analysis:
     """Clean each scene on its own. Scenes share the progress by their number of usable frames."""
+    return _analyse(samples, cuts, fades, every_scene=True)
+
+
+def _analyse(samples: Samples, cuts: Sequence[int], fades: Sequence[tuple[int, int]], every_scene: bool) -> Analysis:
     numbers, thumbnails = samples.numbers, samples.thumbnails
     rows, starts = np.zeros(len(numbers), ROW), _scene_starts(samples, cuts, fades)
     for first, stop in (np.searchsorted(numbers, (first, last + 1)) for first, last in fades):
         if any(first <= start <= stop for start in starts):  # else it is fog, or the like
             rows["reason"][first:stop] = "fade"
     rows["reason"][np.isin(numbers, list(samples.damaged))] = "damaged"
-    done, changed = 0.0, 0.0
+    places, done, changed = np.searchsorted(numbers, cuts).tolist(), 0.0, 0.0
     for start, stop in pairwise([0, *starts, len(numbers)]):
+        if not (every_scene or any(start < place < stop for place in places)):
+            continue
         scene, share = clean_scene(thumbnails[start:stop], numbers[start:stop], rows["reason"][start:stop])
         length = max(1, (scene["reason"] == "").sum())
         scene["progress"] = done + scene["progress"] * (length - 1)
         rows[start:stop], done, changed = scene, done + length, max(changed, share)
     rows["progress"] /= max(1, done - 1)
-    places = np.searchsorted(numbers, cuts).tolist()
     cuts = [cut for cut, place in zip(cuts, places) if place in starts or _is_jump_cut(rows[place - 1 : place + 1])]
     return Analysis(samples.frames, numbers, rows, cuts, changed)
 

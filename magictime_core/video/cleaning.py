@@ -3,12 +3,27 @@
 import numpy as np
 
 from . import exposure, usable
-from .align import IDENTITY, LUMA, RADIUS, blur, border, crop_to_common, grid, sample, stabilise, track
+from .align import (
+    IDENTITY,
+    LUMA,
+    MOST_CROP,
+    RADIUS,
+    blur,
+    border,
+    correlation,
+    crop_to_common,
+    grid,
+    register,
+    sample,
+    stabilise,
+    track,
+)
 from .progress import LEAST_CHANGED, measure_progress, moving_span
-from .series import chunks, running_median
+from .series import chunks, running_median, runs
 
 CELLS = 40  # along the longer side of the pictures in which light and change are measured
 BURNT_OUT = 0.87  # a frame that needs less gain than this, and stands out even then, has lost its highlights
+MOVED = 0.02  # of the picture
 SLIDE = 0.12  # of the picture: a camera that travels further does so on purpose
 GROSS, FINE = 16, 3  # the faintest jolt that counts as a visitor, in levels, before and after cleaning
 
@@ -24,7 +39,7 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     rows = np.zeros(len(thumbnails), ROW)
     rows["reason"], rows["gains"], rows["whites"], rows["pose"] = reasons, 1, 255, IDENTITY
     grey, cells, detail = _measure(thumbnails)
-    _screen(rows["reason"], cells, detail)
+    _screen(rows["reason"], grey, cells, detail)
     kept = np.flatnonzero(rows["reason"] == "")
     if len(kept) < 2:
         return rows, 0.0
@@ -32,14 +47,18 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     tracked = track(grey[kept])
     rows["pose"][kept] = poses = stabilise(grey[kept], times[kept], tracked)
     travels = (np.abs(tracked - poses) @ [RADIUS, 1]).max() > SLIDE
+    offsets = np.zeros(len(rows), complex)  # how far each frame's cells are from being aligned
+    offsets[kept] = tracked[:, 1]
     if (poses != IDENTITY).any():
         size = grey.shape[:0:-1]
         # Light and change are best measured where nothing moves at all, not even smoothly.
-        cells[kept] = _aligned_cells(thumbnails, kept, crop_to_common(poses if travels else tracked, *size))
+        locked = crop_to_common(poses if travels else tracked, *size)
+        cells[kept], offsets[kept] = _aligned_cells(thumbnails, kept, locked), offsets[kept] - locked[:, 1]
         if not all(_is_plain(border(thumbnails[frame])) for frame in kept[:: len(kept) // 8 + 1]):
-            rows["pose"][kept] = crop_to_common(poses, *size)
+            poses = crop_to_common(poses, *size)
+            rows["pose"][kept] = poses if np.median(np.abs(poses[:, 0])) > 1.05 * MOST_CROP else IDENTITY
 
-    kept, cells = _level(rows, cells, times, travels)
+    kept, cells = _level(rows, cells, times, offsets, travels)
     progress, changed = measure_progress(exposure.discount_light(cells))
     rows["progress"] = np.interp(times, times[kept], progress)
     rows["doubt"][kept] = _doubts(cells, rows["gains"][kept])
@@ -48,7 +67,9 @@ def clean_scene(thumbnails: np.ndarray, times: np.ndarray, reasons: np.ndarray) 
     return rows, changed
 
 
-def _level(rows: np.ndarray, cells: np.ndarray, times: np.ndarray, travels: bool) -> tuple[np.ndarray, np.ndarray]:
+def _level(
+    rows: np.ndarray, cells: np.ndarray, times: np.ndarray, offsets: np.ndarray, travels: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Fill in the gains, and drop the frames that stand out even with theirs. Returns the rest, and their new cells.
 
     Such frames also spoil the gains of others, so those are measured once more without them.
@@ -65,25 +86,24 @@ def _level(rows: np.ndarray, cells: np.ndarray, times: np.ndarray, travels: bool
         rows["whites"][kept] = exposure.white_points(cells[kept], gains)
         levelled = exposure.relight(cells[kept], rows["gains"][kept, :, None], rows["whites"][kept, :, None])
         blocked = usable.find_blocked(levelled, FINE)
+        for start, stop in runs(blocked):  # a frame that merely could not be aligned shows the scene
+            beside = offsets[kept[[max(0, start - 1), min(stop, len(kept) - 1)]]]
+            blocked[start:stop] = (np.abs(offsets[kept[start:stop], None] - beside) < MOVED).any(axis=1)
         rows["reason"][kept[blocked]] = np.where(gains[blocked].max(axis=1) < BURNT_OUT, "flash", "blocked")
         if not blocked.any():
             break
     return kept[~blocked], levelled[~blocked]
 
 
-def _screen(reasons: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:
+def _screen(reasons: np.ndarray, grey: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:
     """Give their reasons to the frames that would lead alignment and levelling astray."""
     whole = np.flatnonzero(reasons == "")
     if not len(whole):
         return
     light = usable.brightness(cells[whole])
-    night = usable.find_dark(light)
-    reasons[whole[night]] = "night"
-    if night.all():
-        return
-    infrared = np.flatnonzero(~night)[usable.find_infrared(cells[whole[~night]])]
-    reasons[whole[infrared]], night[infrared] = np.where(light[infrared] > exposure.KNEE[0], "flash", "infrared"), True
-    reasons[whole[usable.find_twilight(light, night)]] = "night"
+    dark, infrared = usable.find_nights(cells[whole], light)
+    reasons[whole[dark | usable.find_twilight(light, dark | infrared)]] = "night"
+    reasons[whole[infrared]] = np.where(light[infrared] > exposure.KNEE[0], "flash", "infrared")
 
     lit = np.flatnonzero(reasons == "")
     if len(lit) < 4:
@@ -91,8 +111,19 @@ def _screen(reasons: np.ndarray, cells: np.ndarray, detail: np.ndarray) -> None:
     light = light[np.searchsorted(whole, lit)]
     blocked = usable.find_blocked(cells[lit] * (np.median(light) / light)[:, None, None], GROSS, tolerance=12)
     reasons[lit[usable.find_fog(detail[lit] / light)]] = "fog"
+    for start, stop in runs(blocked):
+        blocked[start:stop] = ~_only_moved(grey[lit[start - 1 if start else stop]], grey[lit[start:stop]])
     reasons[lit[blocked]] = "blocked"
     reasons[lit[usable.find_flashes(np.log(light))]] = "flash"
+
+
+def _only_moved(clear: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which grey thumbnails show the same as `clear` from another place, as when a camera is knocked and put back."""
+    fixed, moving = clear.astype(np.float32), others.astype(np.float32)
+    poses = np.concatenate([register(fixed, moving[part]) for part in chunks(len(moving))])
+    return np.array(
+        [abs(pose[1]) > MOVED and correlation(fixed, each, pose) > 0.6 for each, pose in zip(moving, poses)]
+    )
 
 
 def _is_plain(pixels: np.ndarray) -> bool:

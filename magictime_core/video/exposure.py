@@ -12,8 +12,7 @@ DARKEST, BRIGHTEST = 20, 246  # levels between which a pixel follows the light
 KNEE = 236, 252  # over these levels a pixel passes for burnt out
 LEAST_FLICKER, STRONG_FLICKER = 0.01, 0.025
 STEADY, ALIKE = 0.015, 0.04  # how closely a steady cell keeps its colour, and two of a background their ratio
-LEAST_BACKGROUND = 0.2  # of the picture
-MINOR = 0.3
+BACKGROUND, SMALL_BACKGROUND = 0.2, 0.07  # of the picture
 SWITCH = 0.3  # a lasting step of this size is a lamp or a setting
 # A slow change of the whole picture beyond these is the subject's. They are in brightness, from blue to amber, and
 # from magenta to green. Daylight and white balance hardly move along the last; leaves and fruit do.
@@ -42,29 +41,22 @@ def track_light(cells: np.ndarray) -> np.ndarray:
 
 
 def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray, travels: bool = False) -> np.ndarray:
-    """Gains [frames, 3] that undo flicker, and any drift that is not the subject's. `light` is from `track_light`.
+    """Gains [frames, 3] that undo flicker, and any drift that a background shows. `light` is from `track_light`.
 
-    A camera that `travels` sees other things as it goes, so its drift stays.
+    A camera that `travels` sees other things as it goes, so it has no background.
     """
     if len(cells) < 3:
         return np.ones((len(cells), 3))
     flicker = light - _slow_part(times, light)
     logs, valid = logarithms(cells)
-    background = _find_background(logs - flicker[..., None].astype(np.float32), valid) & (not travels)
-    if background.any():
-        light = _background_light(logs[..., background], valid[..., background], times, flicker)
-    drift = _slow_part(times, light, most_pieces=3)
-    lit = valid.mean() > 0.6  # else the ground is black or burnt out, and only the subject can be measured
-    if travels or _exceeds(drift, MOST_DRIFT):
-        is_light = False
-    else:  # with no background to go by, a drift is the light's only if it is a small part of what changes
-        is_light = background.any() or (lit and _exceeds(drift, LEAST_DRIFT) and _share(cells, flicker, light) < MINOR)
-    if is_light:
-        unwanted = light
-    elif background.any() or _is_flicker(cells, light) or (lit and jitter(light) > STRONG_FLICKER):
-        unwanted = light - _slow_part(times, light)
+    lit = valid.mean() > 0.6  # else the ground is black or burnt out, and what can be measured may be the subject
+    background = _find_background(logs - flicker[..., None].astype(np.float32), valid)
+    if not travels and background.mean() > (SMALL_BACKGROUND if lit and _keeps_layout(logs) else BACKGROUND):
+        unwanted = _background_light(logs[..., background], valid[..., background], times, flicker)
+        if _exceeds(_slow_part(times, unwanted, most_pieces=3), MOST_DRIFT):
+            unwanted = (unwanted - _slow_part(times, unwanted)) * (jitter(unwanted) > LEAST_FLICKER)
     else:
-        return np.ones((len(cells), 3))
+        unwanted = flicker * (jitter(light) > LEAST_FLICKER and _is_flicker(cells, light, lit))
     unwanted = unwanted - np.median(unwanted, axis=0)
     steady = jitter(unwanted) < LEAST_FLICKER and not _exceeds(unwanted, LEAST_DRIFT)
     return np.exp(-unwanted * (not steady))
@@ -76,30 +68,27 @@ def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> n
     return trend(times, light, switches, most_pieces)[0]
 
 
+def _keeps_layout(logs: np.ndarray) -> bool:
+    """Whether things are where they were. On a surface that changes all over, a few cells agree by chance."""
+    first, last = logs[[0, -1]] - logs[[0, -1]].mean(axis=-1, keepdims=True)
+    return bool(np.vdot(first, last) > 0.5 * max(np.vdot(first, first), np.vdot(last, last)))
+
+
 def _exceeds(light: np.ndarray, limits: np.ndarray) -> bool:
     return bool((np.ptp(light @ COLOUR_AXES.T, axis=0) > limits).any())
 
 
-def _share(cells: np.ndarray, flicker: np.ndarray, light: np.ndarray) -> float:
-    """How much of the variance over time the slow part of `light` accounts for."""
-    some = np.s_[:: len(cells) // 64 + 1]
-    before, after = (
-        (cells[some] * np.exp(each.mean(axis=0) - each)[some, :, None]).var(axis=0).sum() for each in (flicker, light)
-    )
-    return float(1 - after / (before + 1))
-
-
-def _is_flicker(cells: np.ndarray, light: np.ndarray) -> bool:
+def _is_flicker(cells: np.ndarray, light: np.ndarray, lit: bool) -> bool:
     """Whether the light is what usually differs between neighbours. If not, the subject only changes unevenly."""
     frames = np.unique(np.linspace(1, len(cells) - 1, 32).astype(int))
     earlier, later = cells[frames - 1], cells[frames]
     relit = np.where(earlier < BRIGHTEST, earlier * np.exp(light[frames] - light[frames - 1])[..., None], later)
     left, whole = (np.abs(later - each).sum((1, 2)) for each in (relit.clip(max=255), earlier))
-    return bool(np.median(left / (whole + 1)) < 0.75)
+    return bool(np.median(left / (whole + 1)) < 0.75) or (lit and jitter(light) > STRONG_FLICKER)
 
 
 def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """The largest set of cells whose colours keep their ratios throughout, or none. Steady cells count thrice."""
+    """The largest set of cells whose colours keep their ratios throughout. Steady cells count thrice."""
     parts = [part[:: len(part) // 16 + 1] for part in np.array_split(np.arange(len(logs)), min(12, len(logs)))]
     courses = np.stack([masked_median(logs[part], valid[part], 0) for part in parts])
     candidates = np.flatnonzero(np.isfinite(courses).mean((0, 1)) > 0.1)
@@ -111,8 +100,7 @@ def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
     contrast = logs[len(logs) // 2].std(axis=-1).mean()  # where all is faint, so is the subject's change
     alike = _spread(courses[:, :, None] - seeds[..., None]) < np.clip(contrast / 5, STEADY, ALIKE)
     support = alike.sum(axis=1) * np.where(_spread(seeds) < STEADY, 3, 1)
-    if support.max() >= LEAST_BACKGROUND * len(background):
-        background[candidates[alike[support.argmax()]]] = True
+    background[candidates[alike[support.argmax()]]] = True
     return background
 
 

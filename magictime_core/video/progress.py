@@ -97,7 +97,8 @@ def _rising(values: np.ndarray) -> np.ndarray:
 
 def moving_span(progress: np.ndarray) -> slice:
     """The frames from the last of a still start to the first of a still end. A slow start is not a still one."""
-    ahead = progress - STILL * np.linspace(0, 1, len(progress))
+    steady = np.append(0, np.diff(progress).clip(max=0.05).cumsum())  # a few leaps must not make the rest look still
+    ahead = steady - steady[-1] * STILL * np.linspace(0, 1, len(progress))
     first, last, least = int(ahead.argmin()), int(ahead.argmax()), max(5, len(progress) // 16)
     if first >= last:
         return slice(None)

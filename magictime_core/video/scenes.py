@@ -6,7 +6,7 @@ import numpy as np
 
 from .align import LUMA, blur, correlation, register
 from .series import runs
-from .usable import brightness, find_dark, find_infrared
+from .usable import brightness, find_nights
 
 SAME_TEXTURE = 0.4  # as a correlation
 SAME_SHADING = 0.1  # the deviation, as a share of the brightness
@@ -48,10 +48,7 @@ def _usual_nights(thumbnails: np.ndarray, night: np.ndarray) -> np.ndarray:
 
 def _nights(thumbnails: np.ndarray) -> np.ndarray:
     cells = thumbnails[:, 2::4, 2::4].reshape(len(thumbnails), -1, 3).transpose(0, 2, 1).astype(np.float32)
-    night = find_dark(brightness(cells))
-    if not night.all():
-        night[~night] = find_infrared(cells[~night])
-    return night
+    return np.logical_or(*find_nights(cells, brightness(cells)))
 
 
 def _same_view(thumbnails: np.ndarray, earlier: list[int], later: list[int]) -> bool:

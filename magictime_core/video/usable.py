@@ -39,12 +39,22 @@ def find_dark(light: np.ndarray) -> np.ndarray:
 def find_infrared(cells: np.ndarray) -> np.ndarray:
     """Stretches in which a colour camera switches to shades of one colour. A subject loses its colour gradually."""
     moments = np.linalg.eigvalsh((cells @ cells.transpose(0, 2, 1)).astype(float))
-    colour = np.sqrt(moments[:, :2].sum(axis=1).clip(0) / (moments[:, 2] + 1)) + 0.002
+    spread, level = np.sqrt(np.stack([moments[:, :2].sum(axis=1), moments[:, 2]]).clip(0) / cells.shape[-1])
+    colour = (spread - 1).clip(0) / (level + 1) + 0.002  # one level of it may be noise
     infrared = np.zeros(len(cells), bool)
-    for start, stop in runs(colour < min(MONOCHROME, np.quantile(colour, 0.9) / 2.5)):
+    for start, stop in runs(colour < min(MONOCHROME, np.quantile(colour, 0.7) / 2.5)):
         edges = [(start - 1, start)] * (start > 0) + [(stop, stop - 1)] * (stop < len(cells))
         infrared[start:stop] = any(colour[outside] > 2.5 * colour[inside] for outside, inside in edges)
     return infrared
+
+
+def find_nights(cells: np.ndarray, light: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Dark frames, and infrared ones. Those come first, as they may be brighter than the day."""
+    dark, infrared, visible = np.zeros(len(light), bool), np.zeros(len(light), bool), light > BLACK
+    if visible.any():
+        infrared[visible] = find_infrared(cells[visible])
+    dark[~infrared] = find_dark(light[~infrared])
+    return dark, infrared
 
 
 def find_twilight(light: np.ndarray, night: np.ndarray) -> np.ndarray:
@@ -85,7 +95,7 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
     count = len(cells)
     if count < 4:
         return np.zeros(count, bool)
-    steps = np.concatenate([_unlike(cells[1:][part], cells[:-1][part]) for part in chunks(count - 1)])
+    steps = np.concatenate([_differences(cells[1:][part], cells[:-1][part]).mean(axis=1) for part in chunks(count - 1)])
     usual = running_median(steps, min(max(15, count // 6), count - 2), "reflect")
     allowed = np.append(0, tolerance * usual + least**2)
     longest, tolls = max(2, count // 4), allowed / max(6, count // 32)
@@ -97,7 +107,7 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
         if steps[frame - 1] > allowed[frame] / 2:
             starts = np.union1d(*(each[each < frame - 1][-8:] for each in (jolts, firsts)))
             starts = starts[starts >= frame - 1 - longest]
-            apart = RETURN * _unlike(cells[starts], cells[frame])
+            apart = _skip_costs(cells[starts], cells[starts + 1], cells[frame])
             skips = costs[starts] + (apart - allowed[frame]).clip(0) + tolls[frame] * (frame - starts - 1)
             if len(starts) and skips.min() < costs[frame]:
                 costs[frame], previous[frame] = skips.min(), starts[skips.argmin()]
@@ -107,9 +117,16 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
     return blocked | _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
 
 
-def _unlike(cells: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The mean squared difference, without the faint part that light and noise cause."""
-    return np.square((np.abs(cells - others) - FAINT).clip(0)).mean((1, 2))
+def _differences(cells: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Each cell's squared difference, without the faint part that light and noise cause."""
+    return np.square((np.abs(cells - others) - FAINT).clip(0)).mean(axis=-2)
+
+
+def _skip_costs(before: np.ndarray, hidden: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """There is no surcharge if the very cells that were hidden are back, however the rest has changed meanwhile."""
+    jolt, apart = _differences(before, hidden), _differences(before, after)
+    is_back = (apart * (jolt > FAINT**2)).sum(axis=-1) < (jolt * (jolt > FAINT**2)).sum(axis=-1) / 4
+    return apart.mean(axis=-1) * np.where(is_back, 1, RETURN)
 
 
 def _blocked_ends(steps: np.ndarray, clear: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -118,6 +135,7 @@ def _blocked_ends(steps: np.ndarray, clear: np.ndarray, allowed: np.ndarray) -> 
     others = steps[rim:-rim][clear[rim:-rim]]
     if len(others) >= 8:
         for jolt in np.flatnonzero(clear & (steps > np.maximum(6 * allowed, 3 * np.quantile(others, 0.97)))):
-            blocked[: jolt + 1] |= jolt < rim
-            blocked[jolt + 1 :] |= jolt >= len(steps) - rim
+            calm = steps[jolt] / 20  # a change that begins fast slows down gradually
+            blocked[: jolt + 1] |= jolt < rim and steps[jolt + 1 : jolt + 4].mean() < calm
+            blocked[jolt + 1 :] |= jolt >= len(steps) - rim and steps[jolt - 3 : jolt].mean() < calm
     return blocked

@@ -130,7 +130,7 @@ def test_drawn_footage_is_left_untouched():
     from training.mini.footage import example
 
     for subject in "flower", "ice", "tower", "plant":
-        analysis, frames = analysed(example(subject, "red"))
+        analysis, _ = analysed(example(subject, "red"))
         assert analysis.choose(16) == list(range(16)) and not analysis.summary()
 
 
@@ -148,6 +148,20 @@ def test_a_recording_without_a_change_gets_a_warning_and_still_no_nights():
     analysis, _ = analysed(list(recording.photos()))
     assert "no change" in analysis.warning and not any(recording.faults[analysis.choose(16)])
     assert "No frame" in analysed(np.zeros((20, 32, 32, 3)))[0].warning
+
+
+def test_pictures_that_alternate_are_no_change():
+    assert analysed(np.tile(shot(8)[[0, 9]], (10, 1, 1, 1)))[0].warning
+
+
+def test_a_camera_that_is_knocked_and_put_back_loses_no_frames():
+    wide = np.concatenate([shot(1, 80), np.tile(scene(9), (80, 1, 1, 1))], axis=2)
+    analysis, _ = analysed([frame[:, 8 * (30 <= number < 40) :][:, :96] for number, frame in enumerate(wide)])
+    assert not analysis.dropped() and abs(analysis.poses[35, 1] - analysis.poses[0, 1]) == pytest.approx(8 / 96, 0.05)
+
+
+def test_the_greening_of_real_copper_is_not_taken_for_white_balance(real):
+    assert (analyse_clip(Clip(real / "materials/copper_patinating.webp")).gains == 1).all()
 
 
 def test_a_hand_at_the_start_is_left_out():
