@@ -6,10 +6,10 @@ from typing import Any, get_args
 import numpy as np
 from comfy_api.v0_0_2 import io
 
-from magictime_core.backbones.catalogue import SD15_MIN_SIDE
 from magictime_core.backbones.spec import MAX_SIDE
+from magictime_core.comfyui.folders import AUTO
 from magictime_core.diffusion.schedules import TRAINING_STEPS
-from magictime_core.diffusion.steps import Preset
+from magictime_core.diffusion.steps import Preset, SolverName
 from magictime_core.pipeline.options import MAX_SEED, RESTYLE_STRENGTH, Request
 
 from .footage import as_frames, with_seed
@@ -18,8 +18,14 @@ log = logging.getLogger("magictime_core.nodes")
 
 
 def side(name: str) -> io.Int.Input:
-    tooltip = f"The {name} in pixels, from {SD15_MIN_SIDE}. 0 is the model's own: 512 for the release, and 96 for mini."
+    tooltip = f"The {name} in pixels. 0 is the model's own: 512 for the release, and 96 for mini."
     return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, step=8, tooltip=tooltip)
+
+
+def rare(name: str, most: float, tooltip: str) -> io.Float.Input:
+    return io.Float.Input(
+        name, default=0.0, min=0.0, max=most, step=0.1, round=0.01, optional=True, advanced=True, tooltip=tooltip
+    )
 
 
 class MagicTimeSampler(io.ComfyNode):
@@ -29,9 +35,9 @@ class MagicTimeSampler(io.ComfyNode):
             node_id="MagicTimeSampler",
             display_name="MagicTime Sampler",
             category="MagicTime",
-            description="Generates a time-lapse with the paper's sampler, and decodes it.",
+            description="Generates a time-lapse with SD1.5, Wan or CogVideoX, and decodes it.",
             inputs=[
-                io.Model.Input("model", tooltip="The model from MagicAdapter Loader."),
+                io.Model.Input("model", tooltip="The model from MagicAdapter Loader. Of two experts, the first."),
                 io.Conditioning.Input("positive", tooltip="What the clip should show."),
                 io.Conditioning.Input("negative", tooltip="What the clip should not show."),
                 io.Vae.Input("vae", tooltip="The model's VAE, which turns latents into frames."),
@@ -42,7 +48,7 @@ class MagicTimeSampler(io.ComfyNode):
                     default=0,
                     min=0,
                     max=4096,  # the model has a lower limit, and its message says what to do instead
-                    tooltip="0 is the model's own, 16, which hold the whole change. For more, add Magic Video Length.",
+                    tooltip="0 is the model's own: 16 for SD1.5. For a longer video, add Magic Video Length.",
                 ),
                 io.Int.Input(
                     "seed",
@@ -57,7 +63,7 @@ class MagicTimeSampler(io.ComfyNode):
                     default=0,
                     min=0,
                     max=TRAINING_STEPS - 1,
-                    tooltip="The number of DDIM steps. 0 is the model's own: 25 for the release, and 10 for mini.",
+                    tooltip="The number of steps. 0 is the model's own: 25 for the release, and 10 for mini.",
                 ),
                 io.Float.Input(
                     "cfg",
@@ -66,7 +72,7 @@ class MagicTimeSampler(io.ComfyNode):
                     max=30.0,
                     step=0.1,
                     round=0.01,
-                    tooltip="How closely to follow the prompt. 0 is the model's own: 8 for the release, and 2 for mini. "
+                    tooltip="How closely to follow the prompt. 0 is the model's own: 8 for the release, 2 for mini. "
                     "1 ignores the negative prompt and is twice as fast.",
                 ),
                 io.Combo.Input(
@@ -92,8 +98,30 @@ class MagicTimeSampler(io.ComfyNode):
                     advanced=True,
                     tooltip="With restyle connected: near 0 keeps the footage, and 1 ignores it.",
                 ),
+                io.Int.Input(
+                    "best_of",
+                    default=1,
+                    min=1,
+                    max=1000,
+                    optional=True,
+                    tooltip="Try this many seeds, from seed upwards, and keep the clip that transforms best.",
+                ),
+                io.Combo.Input(
+                    "solver",
+                    [AUTO, *get_args(SolverName)],
+                    optional=True,
+                    tooltip="auto is the model's own. Few-step LoRAs want euler, and an LCM-LoRA wants lcm.",
+                ),
+                rare("shift", 100, "Wan: higher spends more steps on the layout. 0 is the model's own."),
+                rare("high_noise_cfg", 30, "Guidance for the first of Wan 2.2's experts. 0 follows cfg."),
+                io.Model.Input("low_noise_model", optional=True, tooltip="The second expert of Wan 2.2 14B."),
+                io.ClipVision.Input("clip_vision", optional=True, tooltip="For Wan 2.1's picture models."),
             ],
-            outputs=[io.Image.Output(tooltip="The frames. Play them at 8 a second."), io.Latent.Output()],
+            outputs=[
+                io.Image.Output(tooltip="The frames."),
+                io.Latent.Output(),
+                io.Float.Output(display_name="fps", tooltip="The rate that the model learned, for Create Video."),
+            ],
         )
 
     @classmethod
@@ -115,39 +143,46 @@ class MagicTimeSampler(io.ComfyNode):
         previous_chapter: Any = None,
         restyle: Any = None,
         restyle_strength: float = RESTYLE_STRENGTH,
+        best_of: int = 1,
+        solver: Any = AUTO,
+        shift: float = 0.0,
+        high_noise_cfg: float = 0.0,
+        low_noise_model: Any = None,
+        clip_vision: Any = None,
     ) -> io.NodeOutput:
         from magictime_core.comfyui.backbone import HostBackbone
         from magictime_core.comfyui.sampler import generate
+        from magictime_core.pipeline.clips import describe_scores, winning_seed
         from magictime_core.video.choice import even_frames
 
-        backbone = HostBackbone(model, vae, positive, negative, seed)
+        backbone = HostBackbone(model, vae, positive, negative, low_noise_model, clip_vision)
         own = backbone.spec.defaults
-        frames, cfg = frames or own.frames, cfg or own.cfg
-        warn_of_unused(negative, cfg, restyle, restyle_strength)
+        frames = frames or own.frames
+        warn_of_unused(restyle, restyle_strength)
         request = Request(
             seed=seed,
             steps=steps or None,
-            cfg=cfg,
+            cfg=cfg or None,
             frames=frames,
             size=(width or own.width, height or own.height),
             preset=preset,
+            best_of=best_of,
+            solver=None if solver == AUTO else solver,
+            shift=shift or None,
+            high_noise_cfg=high_noise_cfg or None,
             # A batch gives its last picture to start on and its first to end on, so that a clip can lead in or out.
             start_image=None if start_image is None else as_frames(start_image[-1]),
             end_image=None if end_image is None else as_frames(end_image[0]),
             restyle=None if restyle is None else as_frames(restyle[even_frames(np.arange(len(restyle)), frames)]),
             restyle_strength=None if restyle is None else restyle_strength,
         )
-        images, samples = generate(backbone, request, previous_chapter and previous_chapter["samples"])
-        return io.NodeOutput(with_seed(images, seed), {"samples": samples})
+        images, samples, scores = generate(backbone, request, previous_chapter and previous_chapter["samples"])
+        images = with_seed(images, winning_seed(scores) if scores else seed)
+        notes = {"magictime_notes": [describe_scores(scores)]} if scores else None  # web/js/warnings.js shows them
+        return io.NodeOutput(images, {"samples": samples}, own.fps, ui=notes)
 
 
-def warn_of_unused(negative: Any, cfg: float, restyle: Any, restyle_strength: float) -> None:
-    from magictime_core.comfyui.text import is_written
-
-    if cfg < 1:
-        log.warning("A cfg below 1 acts as 1, which is no guidance. For the model's own, use 0.")
-    if cfg == 1 and is_written(negative):
-        log.warning("The negative prompt has no effect at cfg 1.")
+def warn_of_unused(restyle: Any, restyle_strength: float) -> None:
     if restyle is None and restyle_strength != RESTYLE_STRENGTH:
         log.warning("restyle_strength has no effect until frames are connected to restyle.")
     if restyle is not None and restyle_strength == 1:

@@ -1,6 +1,7 @@
 """Every file in example_workflows/, on ComfyUI's real frontend in Chromium."""
 
 import json
+import re
 import shutil
 from functools import cache
 from itertools import combinations
@@ -31,6 +32,7 @@ TITLE_HEIGHT = 30  # a node's title is drawn above its position
 STOCK_FILE_LOADERS = {
     "CheckpointLoaderSimple",
     "LoraLoader",
+    "LoraLoaderModelOnly",
     "UNETLoader",
     "CLIPLoader",
     "VAELoader",
@@ -203,7 +205,8 @@ def test_a_stored_workflow_with_every_node_keeps_its_meaning(comfyui, dropped):
 def test_it_leaves_the_settings_to_the_model(name):
     for sampler in nodes_of(name, "MagicTimeSampler"):
         width, height, frames, _, _, steps, cfg, *_ = sampler["widgets_values"]
-        assert width == height == frames == steps == cfg == 0
+        assert width == height == frames == 0
+        assert (steps, cfg) == ((4, 1) if "four-steps" in name else (0, 0))  # Load LoRA does not say what it loaded
     assert all(node["widgets_values"][1] == "auto" for node in nodes_of(name, "MagicTextEncode"))
 
 
@@ -293,6 +296,16 @@ def test_warnings_show_on_the_node_until_it_runs_without_them(canvas):
     expect(run(prompt=PROMPT)).to_have_count(0)
 
 
+def test_best_of_shows_every_score_on_the_node(canvas):
+    workflow = WORKFLOWS["mini"] | {"id": str(uuid4())}
+    canvas.evaluate(DROP, [workflow["id"], json.dumps(workflow)])
+    canvas.wait_for_function(LOADED, arg=workflow["id"], polling=100)
+    canvas.evaluate(SET_AND_RUN, {"steps": 1, "cfg": 1, "seed": 5, "control_after_generate": "fixed", "best_of": 2})
+    scores = re.compile(r"^Scores: seed 5: [\d.]+, seed 6: [\d.]+\. Seed [56] is kept\.$")
+    expect(canvas.locator(".magictime-warnings")).to_have_text(scores)
+    canvas.screenshot(path="/tmp/host-node.png")
+
+
 def test_a_rate_keeps_its_decimals(canvas):
     typed = """() => {
         const fps = LiteGraph.createNode("MagicVideoLength").widgets.find((widget) => widget.name === "fps");
@@ -305,7 +318,7 @@ def test_a_rate_keeps_its_decimals(canvas):
     ("name", "variant", "shift"),
     [
         ("cogvideox", "cogvideox-5b", None),
-        ("cogvideox", "cogvideox-2b", None),
+        ("workflow-1-cogvideox", "cogvideox-2b", None),  # with the stock KSampler
         ("wan-text-to-video", "wan2.1-1.3b", 8),
         ("wan-first-and-last-frame", "wan2.1-flf2v-14b", 16),
     ],
@@ -315,6 +328,7 @@ def test_a_transformer_gets_what_its_authors_pipeline_gives_it(host, dropped, tm
     run = SmallTransformer(host, variant, tmp_path)
     saved, found = run.workflow(graph)
     with av.open(saved) as container:
+        assert container.streams.video[0].average_rate == run.defaults.fps
         assert [frame.width for frame in container.decode(video=0)] == [run.SIDE] * run.FRAMES
     wanted = run.reference(graph, found[0].latents, shift)
     assert len(found) == len(wanted) == run.STEPS
@@ -322,6 +336,14 @@ def test_a_transformer_gets_what_its_authors_pipeline_gives_it(host, dropped, tm
         assert ours.timestep == pytest.approx(theirs.timestep, abs=1.5)
         assert abs(ours.latents.std() / theirs.latents.std() - 1) < 0.05
         assert torch.equal(ours.mask, theirs.mask)
-        if not run.from_pictures:  # whose VAE and CLIP differ here. Wan's two UniPC solvers differ a little too.
-            assert error(ours.latents, theirs.latents) < (0.03 if shift else 1e-3)
+        assert error(ours.latents, theirs.latents) < 1e-3
     assert abs(found[0].latents.std() - 1) < 0.1
+
+
+def test_wan_in_four_steps_takes_its_loras_timesteps(host, dropped, tmp_path):
+    run = SmallTransformer(host, "wan2.2-i2v-a14b", tmp_path)
+    saved, steps = run.workflow(dropped("wan-four-steps")["output"])
+    assert [step.timestep for step in steps] == pytest.approx([999, 937, 833, 625])
+    assert all(step.mask[:, 0].all() and not step.mask[:, 1:].any() for step in steps)
+    with av.open(saved) as container:
+        assert len(list(container.decode(video=0))) == run.FRAMES

@@ -1,10 +1,10 @@
 """What is known of a model without downloading it. Importing this does not import torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..diffusion.schedules import Schedule
+from ..diffusion.schedules import TRAINING_STEPS, Schedule
 from ..diffusion.steps import SolverName
 from ..errors import MagicTimeError
 from ..weights.card import Defaults
@@ -54,6 +54,16 @@ class ModelSpec:
     def latent_shape(self, frames: int, width: int, height: int) -> tuple[int, int, int, int]:
         length = (frames - 1) // self.temporal_ratio + 1
         return self.latent_channels, length, height // self.spatial_ratio, width // self.spatial_ratio
+
+    def clip_shape(self, latent_sides: Sequence[int]) -> tuple[int, int, int]:
+        """The frames, width and height that a latent's last three axes stand for."""
+        length, height, width = latent_sides
+        return (length - 1) * self.temporal_ratio + 1, width * self.spatial_ratio, height * self.spatial_ratio
+
+    def is_high_noise(self, sigma: float) -> bool:
+        """Whether a step is for the first of two experts."""
+        boundary = self.expert_boundary
+        return boundary is not None and self.schedule.timestep(sigma) >= boundary * TRAINING_STEPS
 
     def check_shape(self, frames: int, width: int, height: int) -> None:
         step = self.frame_step

@@ -40,25 +40,20 @@ def checked_run(
     """Around any sampler, before the models are loaded."""
     guider, model = executor.class_obj, executor.class_obj.model_patcher
     warn_if_clip_bypassed(guider)
-    if latents.ndim == 5:
-        scale = model.get_model_object("latent_format").spacial_downscale_ratio
-        frames, (height, width) = 4 * latents.shape[2] - 3, latents.shape[3:]
-        warn_if_untrained(model, frames, scale * width, scale * height)
-    elif motion.attached(model):
-        warn_if_untrained(model, len(latents), 8 * latents.shape[3], 8 * latents.shape[2])
-        if isinstance(sampler, KSAMPLER):
+    spec = spec_of(model)
+    if isinstance(sampler, KSAMPLER):  # MagicTime Sampler makes these checks itself
+        sides = latents.shape[2:] if latents.ndim == 5 else (len(latents), *latents.shape[2:])
+        if latents.ndim == 5 or motion.attached(model):
+            for warning in spec.untrained(*spec.clip_shape(sides), guider.cfg):
+                log.warning(warning)
+        if motion.attached(model):
             check_stock_sampler(model, latents, sigmas)
-        elif not has_own_schedule(model):
-            log.warning(
-                "MagicTime Sampler takes the steps of the motion module's own schedule, not those of the Model "
-                "Sampling node. Remove that node, or sample with KSampler."
-            )
+    elif spec.family != "wan" and not has_own_schedule(model):
+        log.warning(
+            "MagicTime Sampler takes the steps of the model's own schedule, not those of the Model Sampling node. "
+            "Remove that node, or sample with KSampler."
+        )
     return executor(noise, latents, sampler, sigmas, *rest, **named)
-
-
-def warn_if_untrained(model: ModelPatcher, frames: int, width: int, height: int) -> None:
-    for warning in spec_of(model).untrained(frames, width, height):
-        log.warning(warning)
 
 
 def check_stock_sampler(model: ModelPatcher, latents: Tensor, sigmas: Tensor) -> None:
@@ -95,8 +90,8 @@ def warn_on_saving(model: ModelPatcher) -> None:
     def state_dict_for_saving(*parts: Any, **named: Any) -> dict[str, Tensor]:
         log.warning(
             "A checkpoint has no place for the motion module and adapter T, so this file makes still pictures. To use "
-            "it, pass it through MagicAdapter Loader with none for each adapter that is now merged in: spatial_adapter, "
-            "and text_adapter if its CLIP was saved too."
+            "it, pass it through MagicAdapter Loader with none for each adapter that is now merged in: "
+            "spatial_adapter, and text_adapter if its CLIP was saved too."
         )
         return save(patcher(), *parts, **named)
 

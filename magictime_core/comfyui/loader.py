@@ -26,9 +26,9 @@ from ..weights.lora import read_lora
 from ..weights.motion_files import read_motion_module, require_no_temporal
 from ..weights.recognise import identify, weights_in
 from ..weights.stack import Applied, kinds_to_fill, repeats
-from . import adapters, checks, folders, motion, text
+from . import adapters, checks, folders, motion, stages, text
 from .folders import AUTO, MINI, NONE, RELEASE, Slot
-from .models import backbone_of, card_of
+from .models import backbone_of, card_of, note_few_steps
 from .schedule import objective_of, set_cogvideox_schedule, set_schedule
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,8 @@ def patched(
         add_motion(model, path_of("motion_module", motion_name))
     if backbone == "cogvideox":
         set_cogvideox_schedule(model)
-        model.add_object_patch("diffusion_model.spatial_interpolation_scale", 1.0)  # the host's 1.875 is the 2B's alone
+    if backbone == "wan":
+        stages.attach(model)
     for choice in choices:
         add_choice(model, clip, choice, has_temporal)
     checks.attach(model)
@@ -155,6 +156,7 @@ def add_motion(model: ModelPatcher, path: Path) -> None:
     network.model.sites(model.model.diffusion_model)  # refuses a pruned UNet
     motion.attach(model, network.clone())
     set_schedule(model, objective)
+    note_few_steps(model, path)
 
 
 def add_choice(model: ModelPatcher, clip: CLIP, choice: AdapterChoice, has_temporal: bool | None) -> None:
@@ -166,6 +168,7 @@ def add_choice(model: ModelPatcher, clip: CLIP, choice: AdapterChoice, has_tempo
             log.warning(f"{choice.kind}_scale has no effect on {path.name}, an ordinary LoRA. Change its strength.")
         layers = adapters.all_shapes(denoiser_patchers(model))
         parts = read_lora(path, backbone_of(model), layers, card_of(model).architecture)
+        note_few_steps(model, path)
     else:
         parts = [checked_adapter(model, path, choice, has_temporal)]
         stack = replace(stack, applied=(*stack.applied, Applied(path, choice.kind, choice.strength)))

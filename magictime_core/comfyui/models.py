@@ -1,5 +1,6 @@
 """Our models as ComfyUI's MODEL, CLIP and VAE, and telling what a MODEL is."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,18 @@ from comfy.supported_models import SD15
 from ..backbones import catalogue
 from ..backbones.spec import ModelSpec
 from ..errors import MagicTimeError
+from ..pipeline.settings import with_few_steps
 from ..weights import release
 from ..weights.card import Architecture, ModelCard
 from ..weights.checkpoint import read_checkpoint
+from ..weights.few_step import few_step_sampling
 from ..weights.models import ModelFiles, locate
 from ..weights.recognise import open_as
 from . import folders
-from .schedule import set_schedule
+from .schedule import set_schedule, shift_of
 
 CARD_KEY = "magictime_card"
+FEW_STEP_KEY = "magictime_few_step"
 TRANSFORMERS = {"wan2.1": "wan", "cogvideox": "cogvideox"}  # the host's names for them, and our adapters'
 
 Loaded = tuple[ModelPatcher, comfy.sd.CLIP, comfy.sd.VAE]
@@ -40,8 +44,40 @@ def card_of(model: ModelPatcher) -> ModelCard:
     return model.get_attachment(CARD_KEY) or ModelCard()
 
 
-def spec_of(model: ModelPatcher) -> ModelSpec:
-    """The catalogue's row. The host's two Wan 2.2 experts look like Wan 2.1 models, and get those rows."""
+def sees_through_clip(model: ModelPatcher) -> bool:
+    """Wan 2.1's picture models do, and Wan 2.2's do not."""
+    return getattr(model.model.diffusion_model, "img_emb", None) is not None
+
+
+def note_few_steps(model: ModelPatcher, path: Path) -> None:
+    """For each motion module or LoRA that is added. The first distilled one counts."""
+    model.set_attachments(FEW_STEP_KEY, model.get_attachment(FEW_STEP_KEY) or few_step_sampling([path]))
+
+
+def spec_of(model: ModelPatcher, low_noise_model: ModelPatcher | None = None) -> ModelSpec:
+    """The catalogue's row, with the defaults that a distilled file or a Model Sampling node brings."""
+    spec, experts = row_of(model), [model]
+    if low_noise_model is not None:
+        experts.append(low_noise_model)
+        spec = row_of_experts(experts)
+    if wanted := next(filter(None, (each.get_attachment(FEW_STEP_KEY) for each in experts)), None):
+        spec = with_few_steps(spec, wanted)
+    shift = next(filter(None, map(shift_of, experts)), None)
+    return replace(spec, defaults=replace(spec.defaults, shift=shift)) if shift else spec
+
+
+def row_of_experts(experts: list[ModelPatcher]) -> ModelSpec:
+    """One at a time, Wan 2.2's experts look like Wan 2.1 models."""
+    high, low = map(row_of, experts)
+    if high != low or high.family != "wan" or high.image_input == "first_frame" or any(map(sees_through_clip, experts)):
+        raise MagicTimeError(
+            "low_noise_model is for the second expert of Wan 2.2 14B, with the first as model. "
+            f"These are {high.name} and {low.name}."
+        )
+    return catalogue.TRANSFORMERS["wan2.2-i2v-a14b" if high.image_input else "wan2.2-a14b"]
+
+
+def row_of(model: ModelPatcher) -> ModelSpec:
     family, config = backbone_of(model), model.model.model_config.unet_config
     if family == "sd15":
         return catalogue.sd15(folders.MINI if model.get_attachment(CARD_KEY) else "sd15", card_of(model))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..backbones.sd15 import pictures
 from ..backbones.sd15.forward import Forward
+from ..backbones.spec import ModelSpec
 from ..diffusion.solvers import finite
 from ..errors import MagicTimeError
 from ..ops.dispatch import best_ops
@@ -21,19 +22,33 @@ from .models import card_of
 log = logging.getLogger(__name__)
 
 
-def check_vae(vae: VAE, model: ModelPatcher) -> None:
+def as_image(pixels: Tensor) -> Tensor:
+    """[frames, 3, height, width] in -1..1 as an IMAGE: [frames, height, width, 3] in 0..1."""
+    return (pixels.movedim(1, -1) + 1) / 2
+
+
+def as_pixels(image: Tensor) -> Tensor:
+    return image.movedim(-1, 1).mul(2).sub_(1)
+
+
+def check_vae(vae: VAE, model: ModelPatcher, spec: ModelSpec) -> None:
     """Another model's VAE would decode these latents to noise, and only after the whole run."""
     vae.throw_exception_if_invalid()
     network, width = vae.first_stage_model, card_of(model).architecture.vae_widths[0]
     other_size = type(network) is AutoencoderKL and network.decoder.conv_out.in_channels != width
-    if vae.latent_channels != 4 or vae.upscale_ratio != 8 or (other_size and card_of(model) == ModelCard()):
-        raise MagicTimeError("This VAE belongs to another model. Use the one from the node that loads the model.")
+    # Wan's and CogVideoX's have latents of one shape.
+    found = vae.latent_channels, vae.spacial_compression_decode(), vae.latent_dim, "CogVideoX" in type(network).__name__
+    wanted = spec.latent_channels, spec.spatial_ratio, 2 if spec.family == "sd15" else 3, spec.family == "cogvideox"
+    if found != wanted or (other_size and card_of(model) == ModelCard()):
+        raise MagicTimeError("This VAE belongs to another model. Use the one that comes with this model.")
     if other_size:
         log.warning("mini learned with a VAE of its own, so this one will give wrong colours and shapes.")
 
 
 def decode(vae: VAE, latents: Tensor) -> Tensor:
-    """An IMAGE: [frames, height, width, 3] in 0..1."""
+    """An IMAGE. The tuned decode is for SD1.5."""
+    if latents.ndim == 5:
+        return finite(vae.decode(latents), "The VAE")[0]
     network = vae.first_stage_model
     obstacle = alteration(vae.patcher, network) if type(network) is AutoencoderKL else "the VAE is of another kind"
     if not obstacle:

@@ -56,10 +56,11 @@ def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official
     stages = () if official else read_stages(prompt, tags)
     if not stages:
         return encode(clip, prompts.with_tags(prompt, tags), official, {EFFECTS_KEY: effects})
-    if list(clip.tokenize("")) != ["l"]:
-        raise MagicTimeError("Only SD1.5 models can use stages in a prompt (->). Describe the change in sentences.")
+    encoder = next(iter(clip.tokenize("")))
+    if encoder not in ("l", "umt5xxl"):
+        raise MagicTimeError("Only SD1.5 and Wan can use stages in a prompt (->). Describe the change in sentences.")
     encoded = [encode(clip, stage.text, official, {EFFECTS_KEY: effects}) for stage in stages]
-    return staged(encoded, [stage.point for stage in stages])
+    return staged(encoded, [stage.point for stage in stages], relayed=encoder == "umt5xxl")
 
 
 def encode_negative(clip: CLIP, prompt: str, official: bool) -> list[Any]:

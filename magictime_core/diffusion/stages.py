@@ -13,6 +13,7 @@ from ..errors import MagicTimeError
 from .prompts import checked, with_tags
 
 MAX_STAGES = 32
+MASKED = -1e4  # a bias that hides a token from attention, and still fits in half precision
 ARROW = re.compile(r"--?>|→")
 SUBJECT_END = re.compile(r":\s")
 POINT = re.compile(r"@\s*(-?\d+(?:[.,]\d+)?)\s*(%?)[\s.,]*$")
@@ -103,4 +104,4 @@ def relay(embeddings: Tensor, points: Sequence[float], frames: int) -> tuple[Ten
     padding = (room - weights @ lengths.float()) / spare  # the few that are left stand in for all of a stage's own
     bias = torch.cat([weights.repeat_interleave(lengths, 1), padding[:, None].expand(-1, spare)], 1).log()
     text = torch.nn.functional.pad(embeddings[filled], (0, 0, 0, spare))
-    return text[None], bias.clamp(min=-1e4).to(embeddings)
+    return text[None], bias.clamp(min=MASKED).to(embeddings)

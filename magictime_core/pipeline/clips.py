@@ -1,8 +1,9 @@
 """Generating clips with any backbone: from pictures or footage, the best of several seeds, and chapter on chapter."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +27,13 @@ class Generated:
 
     latents: Tensor
     frames: np.ndarray  # bytes [frames, height, width, 3]
+
+
+AnyClip = TypeVar("AnyClip", bound=Generated)
+
+
+def as_frames(pixels: Tensor) -> np.ndarray:
+    return as_bytes(pixels).movedim(1, -1).contiguous().cpu().numpy()
 
 
 def unobserved(*_: Tensor) -> None:
@@ -101,18 +109,23 @@ def generate_clip(
     size = f"{own.frames} frames of {own.width}x{own.height}"
     with if_memory_runs_out(f"The device {backbone.device} ran out of memory for {size}. Choose a smaller size."):
         latents = sample(backbone, request, previous, observe)
-        return Generated(latents, as_bytes(backbone.decode(latents)).movedim(1, -1).contiguous().cpu().numpy())
+        return Generated(latents, as_frames(backbone.decode(latents)))
 
 
 def best_clip(
     backbone: Backbone, request: Request, previous: Generated | None = None, observe: Observer = unobserved
 ) -> tuple[Generated, dict[int, float]]:
+    request = with_frames(request, settings_for(request, backbone.spec))  # files are read once for all seeds
+    return best_of(request, lambda rival: generate_clip(backbone, rival, previous, observe))
+
+
+def best_of(request: Request, generate: Callable[[Request], AnyClip]) -> tuple[AnyClip, dict[int, float]]:
     """The best of `best_of` seeds, from the request's upwards, and each one's score if there was a choice."""
     if request.best_of == 1:
-        return generate_clip(backbone, request, previous, observe), {}
-    request, scores = with_frames(request, settings_for(request, backbone.spec)), {}
+        return generate(request), {}
+    scores = {}
     for rival in (with_seed(request, offset) for offset in range(request.best_of)):
-        clip = generate_clip(backbone, rival, previous, observe)
+        clip = generate(rival)
         scores[rival.seed] = measure(clip.frames).score
         if winning_seed(scores) == rival.seed:
             winner = clip
@@ -121,6 +134,11 @@ def best_clip(
 
 def winning_seed(scores: dict[int, float]) -> int:
     return max(scores, key=scores.__getitem__)
+
+
+def describe_scores(scores: dict[int, float]) -> str:
+    listed = ", ".join(f"seed {seed}: {score:.3f}" for seed, score in scores.items())
+    return f"Scores: {listed}. Seed {winning_seed(scores)} is kept."
 
 
 def chapters_of(request: Request) -> Iterator[Request]:

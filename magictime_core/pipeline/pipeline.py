@@ -26,11 +26,20 @@ from ..weights.few_step import expert_of, few_step_sampling
 from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import ADAPTER_KINDS
 from ..weights.stack import Applied, choose_adapters
-from .clips import Generated, best_clip, chapters_of, unobserved, winning_seed
+from .clips import Generated, best_clip, chapters_of, describe_scores, unobserved, winning_seed
 from .inputs import check_inputs
 from .options import ModelChoice, Request, divided, input_files
 from .records import describe, options_of, report_differences
-from .settings import check_choices, check_request, filled_in, prompts_for, settings_for, steps_for, warnings_for
+from .settings import (
+    check_choices,
+    check_request,
+    filled_in,
+    prompts_for,
+    settings_for,
+    steps_for,
+    warnings_for,
+    with_few_steps,
+)
 from .video import Video
 
 log = logging.getLogger(__name__)
@@ -111,8 +120,7 @@ class Pipeline:
             clip, scored = best_clip(self.backbone, request, previous, observe)
             if scored:
                 scores.append(scored)
-                listed = ", ".join(f"seed {seed}: {score:.3f}" for seed, score in scored.items())
-                log.info(f"Scores: {listed}. Seed {winning_seed(scored)} is kept.")
+                log.info(describe_scores(scored))
             return clip
 
         def frames(clip: Generated) -> Iterator[np.ndarray]:
@@ -197,11 +205,7 @@ class Pipeline:
 
 
 def for_few_steps(spec: ModelSpec, files: list[Path | None]) -> ModelSpec:
-    """A distilled motion module or LoRA brings defaults of its own."""
     if not (wanted := few_step_sampling(filter(None, files))):
         return spec
     log.info(f"Using the defaults of {wanted.name}: {wanted.steps} steps of {wanted.solver}, with cfg {wanted.cfg:g}.")
-    own = spec.defaults
-    shift, high = own.shift and (wanted.shift or own.shift), own.high_noise_cfg and wanted.cfg
-    defaults = replace(own, solver=wanted.solver, steps=wanted.steps, cfg=wanted.cfg, shift=shift, high_noise_cfg=high)
-    return replace(spec, defaults=defaults)
+    return with_few_steps(spec, wanted)

@@ -13,6 +13,7 @@ from ..diffusion.stages import Stage, read_stages
 from ..diffusion.steps import Step, choose_steps
 from ..errors import MagicTimeError
 from ..video.write import SMOOTH_FPS, check_fps, frame_count
+from ..weights.few_step import FewStep
 from .options import MAX_SEED, OPTIONS, RESTYLE_STRENGTH, ModelChoice, Request, flag, parse_size
 
 MAX_CHAPTERS = 100
@@ -24,6 +25,14 @@ LIMITS = {
     "shift": (0.1, 100),
     "best_of": (1, 1000),
 }
+
+
+def with_few_steps(spec: ModelSpec, wanted: FewStep) -> ModelSpec:
+    """A distilled motion module or LoRA brings defaults of its own."""
+    own = spec.defaults
+    shift, high = own.shift and (wanted.shift or own.shift), own.high_noise_cfg and wanted.cfg
+    defaults = replace(own, solver=wanted.solver, steps=wanted.steps, cfg=wanted.cfg, shift=shift, high_noise_cfg=high)
+    return replace(spec, defaults=defaults)
 
 
 def settings_for(request: Request, spec: ModelSpec) -> Settings:
@@ -56,7 +65,7 @@ def steps_for(request: Request, spec: ModelSpec) -> list[list[Step]]:
     steps = choose_steps(schedule, own.steps, own.cfg, own.solver, request.preset, strength)
     if spec.expert_boundary is None:
         return [steps]
-    first = sum(schedule.timestep(step.sigma) >= spec.expert_boundary * TRAINING_STEPS for step in steps)
+    first = sum(spec.is_high_noise(step.sigma) for step in steps)
     high = choose_steps(schedule, own.steps, own.high_noise_cfg or 0, own.solver, request.preset, strength)
     return [part for part in (high[:first], steps[first:]) if part]
 

@@ -1,11 +1,14 @@
 """The nodes direct a clip as the command does, and stay on the tuned path."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 from magictime_core import Pipeline
 from magictime_core.errors import MagicTimeError
+from magictime_core.weights.models import locate
 from tests.harness.limits import memory_cap
 from tests.harness.workflows import FILES, PROMPT, SMALL, error, on_host_route
 from training.mini.footage import example
@@ -49,6 +52,23 @@ def test_the_nodes_give_the_commands_clip(mini, command, flower, notices, featur
     frames, _ = mini.run(positive=mini.encode(prompt)[0], **node)
     assert_same(frames, command(prompt, **OPTIONS | request).frames)
     assert not notices()
+
+
+def test_best_of_keeps_the_commands_seed(mini, command):
+    frames, _ = mini.run(best_of=3)
+    video = command(PROMPT, best_of=3, **OPTIONS)
+    assert_same(frames, video.frames)
+    assert frames.magictime_seed == video.record["seed"]
+
+
+@pytest.mark.parametrize("name", ["animatediff_lightning_2step_comfyui", "AnimateLCM_sd15_t2v_3step"])
+def test_a_distilled_motion_module_brings_its_defaults(host, mini, name):
+    path = shutil.copy(locate("mini").motion_module, host.models / "magictime" / f"{name}.safetensors")
+    model, _ = mini.adapted(motion_module=path.name, motion_has_temporal="no")
+    command = Pipeline.from_pretrained("mini", device="cpu", motion_module=path, motion_has_temporal=False)
+    video = command(PROMPT, **OPTIONS | {"steps": None, "cfg": None})
+    assert_same(mini.run(model, steps=0, cfg=0)[0], video.frames)
+    assert video.record["steps"] < 4
 
 
 def test_a_chapter_carries_on_from_the_latents_before_it(mini, command):

@@ -28,7 +28,7 @@ def warned(caplog):
 def test_default_nodes_give_minis_own_clip_without_a_warning(host, mini, warned):
     model, clip = host.call("MagicAdapterLoader", model=mini.base, clip=mini.base_clip)
     positive, negative = host.call("MagicTextEncode", clip=clip, prompt=PROMPT)
-    _, latent = host.call("MagicTimeSampler", model=model, positive=positive, negative=negative, vae=mini.vae)
+    _, latent, _ = host.call("MagicTimeSampler", model=model, positive=positive, negative=negative, vae=mini.vae)
     assert warned() == ""
     assert torch.equal(latent["samples"], mini.latents(width=96, height=96, frames=16, seed=0, steps=10, cfg=2.0))
 
@@ -91,6 +91,12 @@ def test_sampler_inputs_that_have_no_effect(mini, warned):
     mini.run(**OWN_LENGTH, negative=mini.encode(negative_prompt="blue")[1], restyle_strength=0.7)
     text = warned()
     assert "no effect at cfg 1" in text and "restyle_strength has no effect" in text
+
+
+@pytest.mark.parametrize("sampler", ["latents", "stock_latents"])
+def test_a_cfg_that_is_far_too_high(mini, warned, sampler):
+    getattr(mini, sampler)(steps=1, cfg=8.0)
+    assert warned().count("does best at a cfg of 2") == 1
 
 
 def test_a_stock_sampler_warns_too(host, mini, warned):

@@ -5,8 +5,13 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
+import transformers
+from diffusers import AutoencoderKLCogVideoX, AutoencoderKLWan, CogVideoXTransformer3DModel, WanTransformer3DModel
+from diffusers.loaders.single_file_utils import convert_wan_vae_to_diffusers
 from sentencepiece import sentencepiece_model_pb2 as spiece
 
+from benchmarks.random_transformers import SMALL, write_small
+from magictime_core.util.files import read_json, write_json
 from magictime_core.weights.names import comfy_name
 
 
@@ -69,23 +74,59 @@ def random_weights(network):
     }
 
 
-def host_vae(family):
+def host_vae(variant, folder):
+    """A VAE for the host with the weights of the one in `folder`, which is first rewritten to fit the host's."""
     import comfy.sd
+    from comfy.latent_formats import Wan22
     from comfy.ldm.cogvideo import vae as cogvideo
     from comfy.ldm.wan.vae import WanVAE
 
-    if family == "wan":
-        return comfy.sd.VAE(random_weights(WanVAE(dim=4, z_dim=16, temperal_downsample=[False, True, True])))
-    narrow = partial(cogvideo.AutoencoderKLCogVideoX, block_out_channels=[8] * 4, layers_per_block=1, groups=2)
-    with patch.object(cogvideo, "AutoencoderKLCogVideoX", narrow):  # the host does not read its widths from the file
-        return comfy.sd.VAE(random_weights(narrow()))
+    if variant.startswith("cog"):
+        narrow = partial(cogvideo.AutoencoderKLCogVideoX, block_out_channels=[8] * 4, layers_per_block=1, groups=2)
+        with patch.object(cogvideo, "AutoencoderKLCogVideoX", narrow):  # the host does not read widths from the file
+            return comfy.sd.VAE(AutoencoderKLCogVideoX.from_pretrained(folder).state_dict())
+    weights = random_weights(WanVAE(dim=4, z_dim=16, temperal_downsample=[False, True, True]))
+    vae = comfy.sd.VAE(dict(weights))
+    if variant != "wan2.2-5b":
+        theirs = AutoencoderKLWan(base_dim=4)
+        theirs.load_state_dict(convert_wan_vae_to_diffusers(weights))
+        theirs.save_pretrained(folder)
+        return vae
+    # The host builds the 5B's at full size only, so diffusers' network stands in for its own.
+    statistics = {name: getattr(Wan22(), name).flatten().tolist() for name in ("latents_mean", "latents_std")}
+    write_json(folder / "config.json", read_json(folder / "config.json") | statistics)
+    run_instead(vae, AutoencoderKLWan.from_pretrained(folder))
+    vae.latent_channels, vae.upscale_ratio, vae.downscale_ratio = 48, 16, 16
+    return vae
 
 
-def host_clip_vision():
+def run_instead(vae, network):
+    vae.first_stage_model.encode = lambda pixels: network.encode(pixels).latent_dist.mode()
+    vae.first_stage_model.decode = lambda latents: network.decode(latents).sample
+
+
+def host_clip_vision(encoder):
     from comfy.clip_vision import ClipVisionModel
 
-    sizes = {"hidden_size": 1280, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
-    sizes |= {"image_size": 16, "patch_size": 8, "num_channels": 3, "hidden_act": "gelu"}
-    vision = ClipVisionModel(sizes | {"model_type": "clip_vision_model"})
-    vision.load_sd(random_weights(vision.model))
+    vision = ClipVisionModel(encoder.config.to_dict() | {"model_type": "clip_vision_model"})
+    weights = {"vision_model." + name.removeprefix("vision_model."): x for name, x in encoder.state_dict().items()}
+    vision.model.float().load_state_dict(random_weights(vision.model) | weights)
     return vision
+
+
+class HostTransformer:
+    """One of the catalogue's transformers, small, written to `folder` and loaded as the host's objects."""
+
+    def __init__(self, variant, folder):
+        family, with_clip = "wan" if variant.startswith("wan") else "cogvideox", "image_dim" in SMALL[variant]
+        self.folder = write_small(folder, variant, **{"image_dim": 1280} if with_clip else {})  # ComfyUI's only width
+        network = WanTransformer3DModel if family == "wan" else CogVideoXTransformer3DModel
+        encoder = transformers.UMT5EncoderModel if family == "wan" else transformers.T5EncoderModel
+        self.experts = [
+            host_model(family, network.from_pretrained(path)) for path in sorted(folder.glob("transformer*"))
+        ]
+        tokenizer = transformers.T5Tokenizer.from_pretrained(folder / "tokenizer")
+        self.clip = host_clip(family, encoder.from_pretrained(folder / "text_encoder"), tokenizer)
+        self.vae, self.clip_vision = host_vae(variant, folder / "vae"), None
+        if with_clip:
+            self.clip_vision = host_clip_vision(transformers.CLIPVisionModel.from_pretrained(folder / "image_encoder"))

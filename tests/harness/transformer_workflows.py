@@ -10,13 +10,12 @@ import diffusers
 import torch
 from PIL import Image
 
-from benchmarks.random_transformers import write_small
-from magictime_core.backbones.catalogue import WAN_NEGATIVE
+from magictime_core.backbones.catalogue import TRANSFORMERS
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
-from .host_transformers import host_clip, host_clip_vision, host_model, host_vae
+from .host_transformers import HostTransformer
 
 LATENT_CHANNELS = 16
 
@@ -38,8 +37,12 @@ def record(network, steps, unpack):
     return network.register_forward_pre_hook(note, with_kwargs=True)
 
 
+def sampler_of(graph):
+    return inputs_of(graph, "KSampler") or inputs_of(graph, "MagicTimeSampler")
+
+
 def inputs_of(graph, kind):
-    return next(node["inputs"] for node in graph.values() if node["class_type"] == kind)
+    return next((node["inputs"] for node in graph.values() if node["class_type"] == kind), None)
 
 
 class SmallTransformer:
@@ -47,7 +50,7 @@ class SmallTransformer:
 
     def __init__(self, host, variant, folder):
         self.host, self.family, self.from_pictures = host, variant[:3].replace("cog", "cogvideox"), "flf" in variant
-        write_small(folder, variant, **{"image_dim": 1280} if self.from_pictures else {})  # ComfyUI's only width
+        self.small, self.defaults = HostTransformer(variant, folder), TRANSFORMERS[variant].defaults
         kinds = {"wan": diffusers.WanPipeline, "cogvideox": diffusers.CogVideoXPipeline}
         kind = diffusers.WanImageToVideoPipeline if self.from_pictures else kinds[self.family]
         self.pipeline = kind(**self.parts(folder))
@@ -82,25 +85,30 @@ class SmallTransformer:
 
         self.host.load_extras("nodes_video", "nodes_hunyuan", "nodes_wan", "nodes_model_advanced")
         self.write_inputs(graph)
-        small = {"width": self.SIDE, "height": self.SIDE, "length": self.FRAMES, "steps": self.STEPS}
+        small = {"width": self.SIDE, "height": self.SIDE, "length": self.FRAMES, "frames": self.FRAMES}
+        small["steps"] = min(self.STEPS, sampler_of(graph)["steps"] or self.STEPS)
         graph = {
             key: node | {"inputs": {name: small.get(name, value) for name, value in node["inputs"].items()}}
             for key, node in graph.items()
         }
-        model, steps = host_model(self.family, self.pipeline.transformer), []
+        experts, steps = self.small.experts, []
         loaded = {
-            "UNETLoader": model,
-            "CLIPLoader": host_clip(self.family, self.pipeline.text_encoder, self.pipeline.tokenizer),
-            "VAELoader": host_vae(self.family),
-            "CLIPVisionLoader": self.from_pictures and host_clip_vision(),
+            "UNETLoader": lambda unet_name, **_: experts["low_noise" in unet_name],
+            "LoraLoaderModelOnly": lambda model, **_: model,
+            "CLIPLoader": lambda **_: self.small.clip,
+            "VAELoader": lambda **_: self.small.vae,
+            "CLIPVisionLoader": lambda **_: self.small.clip_vision,
         }
         executor = execution.PromptExecutor(Mock(), execution.CacheType.CLASSIC, {"ram": 0, "ram_inactive": 0})
         (saver,) = (key for key, node in graph.items() if node["class_type"] == "SaveVideo")
         with ExitStack() as stack:
-            for name, value in loaded.items():
+            for name, load in loaded.items():
                 loader = nodes.NODE_CLASS_MAPPINGS[name]
-                stack.enter_context(patch.object(loader, loader.FUNCTION, lambda *_, value=value, **__: (value,)))
-            stack.enter_context(record(model.model.diffusion_model, steps, lambda x, timestep, **_: (x, timestep)))
+                stack.enter_context(
+                    patch.object(loader, loader.FUNCTION, lambda _, load=load, **given: (load(**given),))
+                )
+            for network in (expert.model.diffusion_model for expert in experts):
+                stack.enter_context(record(network, steps, lambda x, timestep, **_: (x, timestep)))
             thread = stack.enter_context(ThreadPoolExecutor())  # Playwright owns this thread's event loop
             thread.submit(executor.execute, graph, "test", {}, [saver]).result()
         assert executor.success, executor.status_messages[-1]
@@ -119,7 +127,7 @@ class SmallTransformer:
             "temporal": (f"diffusion_model.blocks.0.{attention}q", width, width),
             "text": (f"text_encoders.{encoder}.transformer.encoder.block.0.layer.0.SelfAttention.q", 32, 16),
         }
-        for kind in ADAPTER_KINDS:
+        for kind in ADAPTER_KINDS if inputs_of(graph, "MagicAdapterLoader") else ():
             name, inputs, outputs = layers[kind]
             path = self.host.models / "magictime" / inputs_of(graph, "MagicAdapterLoader")[f"{kind}_adapter"]
             path.parent.mkdir(exist_ok=True)
@@ -143,14 +151,14 @@ class SmallTransformer:
         ):
             self.pipeline(
                 prompt=inputs_of(graph, "MagicTextEncode")["prompt"],
-                negative_prompt=WAN_NEGATIVE if wan else "",
-                guidance_scale=inputs_of(graph, "KSampler")["cfg"],
+                negative_prompt=self.defaults.negative,
+                guidance_scale=sampler_of(graph)["cfg"] or self.defaults.cfg,
                 latents=noise[None].permute(axes).clone(),
                 width=self.SIDE,
                 height=self.SIDE,
                 num_frames=self.FRAMES,
-                num_inference_steps=self.STEPS + wan,  # for uni_pc, ComfyUI spaces one step more and drops the last
+                num_inference_steps=self.STEPS,
                 output_type="latent",
                 **pictures,
             )
-        return steps[: self.STEPS]
+        return steps

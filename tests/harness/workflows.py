@@ -42,7 +42,9 @@ class Mini:
 
     def run(self, model=None, **inputs):
         """Frames and latents from MagicTime Sampler."""
-        frames, latent = self.host.call("MagicTimeSampler", **self.inputs(model) | {"vae": self.vae} | SMALL | inputs)
+        frames, latent, _ = self.host.call(
+            "MagicTimeSampler", **self.inputs(model) | {"vae": self.vae} | SMALL | inputs
+        )
         return frames, latent["samples"]
 
     def latents(self, model=None, **inputs):

@@ -1,10 +1,12 @@
-// Shows the pack's warnings at the foot of the node that caused them, until that node runs again.
+// Shows the pack's warnings and notes at the foot of the node that caused them, until that node runs again.
 import { api } from "../../../scripts/api.js";
 import { app } from "../../../scripts/app.js";
 
 const WIDGET = "magictime_warnings";
 const STYLE = `box-sizing: border-box; padding: 6px 8px; overflow-y: auto; white-space: pre-line; border-radius: 6px;
-  font: 12px/16px sans-serif; color: #ffe9b0; background: #4d3800; border: 1px solid #c99700`;
+  font: 12px/16px sans-serif; border: 1px solid;`;
+const WARNING = "color: #ffe9b0; background: #4d3800; border-color: #c99700";
+const NOTE = "color: #ddd; background: #222; border-color: #666";
 const shown = new WeakMap(); // node -> { messages, widget, room: the height that it adds, onSerialize: the node's own }
 let running; // the id of the workflow that runs: another tab's nodes have the same ids
 
@@ -20,7 +22,9 @@ function clear(node) {
   node.setSize([node.size[0], node.size[1] - state.room]);
 }
 
-function warn(node, message) {
+const warn = (node, message) => show(node, `⚠ ${message}`);
+
+function show(node, message) {
   const earlier = shown.get(node)?.messages ?? [];
   if (!node || earlier.includes(message)) return;
   clear(node);
@@ -28,8 +32,8 @@ function warn(node, message) {
   const element = document.createElement("div");
   element.role = "alert";
   element.className = "magictime-warnings";
-  element.style.cssText = STYLE;
-  element.textContent = messages.map((text) => `⚠ ${text}`).join("\n");
+  element.style.cssText = STYLE + (messages.some((text) => text.startsWith("⚠")) ? WARNING : NOTE);
+  element.textContent = messages.join("\n");
 
   const [width, height] = node.size;
   const lines = messages.reduce((sum, text) => sum + Math.ceil((text.length * 6.5) / (width - 40)), 0);
@@ -62,7 +66,9 @@ app.registerExtension({
     });
     api.addEventListener("magictime.warning", ({ detail }) => warn(nodeOf(detail.node), detail.message));
     api.addEventListener("executed", ({ detail }) => {
-      for (const message of detail.output?.[WIDGET] ?? []) warn(nodeOf(detail.display_node ?? detail.node), message);
+      const node = nodeOf(detail.display_node ?? detail.node);
+      for (const message of detail.output?.[WIDGET] ?? []) warn(node, message);
+      for (const message of detail.output?.magictime_notes ?? []) show(node, message);
     });
   },
 });
