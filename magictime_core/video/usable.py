@@ -40,9 +40,10 @@ def find_infrared(cells: np.ndarray) -> np.ndarray:
     """Stretches in which a colour camera switches to shades of one colour. A subject loses its colour gradually."""
     moments = np.linalg.eigvalsh((cells @ cells.transpose(0, 2, 1)).astype(float))
     spread, level = np.sqrt(np.stack([moments[:, :2].sum(axis=1), moments[:, 2]]).clip(0) / cells.shape[-1])
-    colour = (spread - 1).clip(0) / (level + 1) + 0.002  # one level of it may be noise
+    colour = spread / (level + 1) + 0.002
+    beyond_noise = (spread - 1).clip(0) / (level + 1) + 0.002
     infrared = np.zeros(len(cells), bool)
-    for start, stop in runs(colour < min(MONOCHROME, np.quantile(colour, 0.7) / 2.5)):
+    for start, stop in runs(beyond_noise < min(MONOCHROME, np.quantile(beyond_noise, 0.7) / 2.5)):
         edges = [(start - 1, start)] * (start > 0) + [(stop, stop - 1)] * (stop < len(cells))
         infrared[start:stop] = any(colour[outside] > 2.5 * colour[inside] for outside, inside in edges)
     return infrared
