@@ -303,7 +303,6 @@ def test_best_of_shows_every_score_on_the_node(canvas):
     canvas.evaluate(SET_AND_RUN, {"steps": 1, "cfg": 1, "seed": 5, "control_after_generate": "fixed", "best_of": 2})
     scores = re.compile(r"^Scores: seed 5: [\d.]+, seed 6: [\d.]+\. Seed [56] is kept\.$")
     expect(canvas.locator(".magictime-warnings")).to_have_text(scores)
-    canvas.screenshot(path="/tmp/host-node.png")
 
 
 def test_a_rate_keeps_its_decimals(canvas):
