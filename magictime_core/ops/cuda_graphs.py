@@ -44,7 +44,7 @@ def capture_graph(function: Function, inputs: Sequence[Tensor], pool: Any = None
 
 @cache
 def capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for good, since cuBLAS keeps a workspace for every stream. It gets that here, outside any graph."""
+    """One stream for all captures. cuBLAS allocates a workspace for each stream: a first product does that here."""
     stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):
         square = torch.ones(64, 64, device=device, dtype=torch.float16)

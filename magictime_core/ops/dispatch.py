@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 # The sizes of SD1.5's first level, so that the kernels which the check compiles are needed anyway.
 WIDTH, HEADS, FRAMES, PIXELS = 320, 8, 16, 2
-TOLERANCE = 4  # in rounding steps of the dtype, over a whole result; a right kernel stays under 1
+TOLERANCE = 4  # relative error of a whole result, in multiples of the dtype's epsilon; a right kernel stays under 1
 
 
 def best_ops(device: torch.device, dtype: torch.dtype) -> ModuleType:
@@ -30,7 +30,7 @@ def best_ops(device: torch.device, dtype: torch.dtype) -> ModuleType:
 
 @cache
 def checked_ops(device: torch.device, dtype: torch.dtype, training: bool) -> ModuleType:
-    """Importing proves little: Triton also needs a C compiler, Python's headers and a driver that suits it."""
+    """Triton's kernels if each runs and is right. Triton can import, yet lack a C compiler or a suitable driver."""
     try:
         from . import triton_ops
 

@@ -16,13 +16,13 @@ def round_stochastically(exact: Tensor, dtype: torch.dtype) -> Tensor:
     """
     if dtype.itemsize >= 4:
         return exact.to(dtype)
-    step = int(torch.finfo(dtype).eps * 2**FLOAT32_FRACTION_BITS)  # of `dtype`, counted in steps of float32
+    step = int(torch.finfo(dtype).eps * 2**FLOAT32_FRACTION_BITS)  # `dtype`'s spacing, in units of float32's
     bits = exact.detach().view(torch.int32)
     # A hash of the value stands in for a random draw, so gradient checkpointing and resumed runs get the same result.
     # The whole tensor's sum goes into it, and it is squared, so that stacked adapters get unrelated draws.
     hashes = torch.add(bits.sum(dtype=torch.int32) * GOLDEN_RATIO_HASH, bits, alpha=GOLDEN_RATIO_HASH)
     draws = hashes.mul_(hashes).bitwise_right_shift_(32 - step.bit_length() + 1).bitwise_and_(step - 1)
-    bits.add_(draws).bitwise_and_(-step)
+    bits.add_(draws).bitwise_and_(-step)  # add a random fraction of a step, then round towards zero
     return exact.to(dtype)
 
 

@@ -12,7 +12,7 @@ from . import winograd
 from .weights import NORM_GROUPS, Affine, Norm
 
 MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
-MAX_SCORES = 2**28  # held at once, where attention has no fused kernel
+MAX_SCORES = 2**28  # attention scores in memory at once, on a device that has no fused kernel
 
 
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -23,12 +23,13 @@ def convolve(x: Tensor, weight: Tensor) -> Tensor:
     if x[..., 0].numel() >= winograd.MIN_PIXELS:
         return winograd.convolve(x, weight)
     # On so few pixels, torch would spend longer repacking the weights than multiplying by them.
+    # So the convolution is written as one matrix product over 3×3 patches (im2col).
     patches = rearrange(F.pad(x, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1), "f y x c i j -> f y x (i j c)")
     return F.linear(patches, rearrange(weight, "out c i j -> out (i j c)"))
 
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
-    """GroupNorm of each frame of `x + add`. Each row of `add` serves an equal run of frames."""
+    """GroupNorm of each frame of `x + add`. The frames are divided evenly, in order, among the rows of `add`."""
     if x.is_cuda and x.element_size() == 2 and not torch.is_grad_enabled():
         return group_norm_by_sums(x, norm, silu, add)
     shape, width = x.shape, x.shape[-1]
@@ -39,7 +40,7 @@ def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = N
 
 
 def group_norm_by_sums(x: Tensor, norm: Norm, silu: bool, add: Tensor | None) -> Tensor:
-    """CUDA's own group norm would turn the channels first and back. Float32 sums suffice for half precision."""
+    """GroupNorm from sums in float32. torch's CUDA kernel would copy `x` to channels-first layout and back."""
     rows = x.view(len(x), -1, x.shape[-1])
     means = rows.mean(1, dtype=torch.float32)
     variances = (
@@ -75,7 +76,7 @@ def attention_in_slices(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
     """Attention along the frames of each pixel."""
-    # With the pixels counted as further heads, attention reads the projections where they lie.
+    # Treating each pixel as further heads makes the frames the sequence, with no transposed copy of q, k and v.
     q, k, v = rearrange(qkv, "(clip f) p (part h d) -> part clip f (p h d)", f=frames, part=3, h=heads)
     size = q.shape[-1] // (qkv.shape[1] * heads)
     pieces = zip(*(t.split(MAX_HEADS * size, -1) for t in (q, k, v)))
@@ -96,7 +97,7 @@ def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
 
 
 def accumulate(stream: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """stream + x · weightᵀ, added by the matrix product itself. May reuse the stream's memory."""
+    """The residual `stream` + x · weightᵀ, in one matrix product. May reuse the stream's memory."""
     rows, x = stream.flatten(0, -2), x.flatten(0, -2)
     add = rows.addmm if torch.is_grad_enabled() or weight.dtype != stream.dtype else rows.addmm_
     return add(x, weight.T).view(stream.shape)

@@ -40,6 +40,7 @@ class Differentiable(torch.autograd.Function):
 
 
 def learning(*tensors: Tensor | None) -> bool:
+    """Whether any of these needs a gradient."""
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 

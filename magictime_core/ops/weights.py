@@ -25,7 +25,7 @@ class Norm(NamedTuple):
 
 
 class Weights:
-    """Reads layers' weights. With `keep`, what is derived from them is made once, so they must not change."""
+    """Reads layers' weights. With `keep`, tensors derived from them are cached, so the weights must not change."""
 
     def __init__(self, keep: bool = False) -> None:
         self.keep = keep
@@ -43,6 +43,7 @@ class Weights:
         return self.kept[key]
 
     def derived(self, make: Callable[..., T], *layers: Layer) -> T:
+        """`make` applied to the weights of `layers`, and cached under `keep`."""
         return self.once((make, *layers), lambda: make(*map(self.read, layers)))
 
     def norm(self, layer: Layer) -> Norm:

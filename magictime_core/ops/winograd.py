@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated, with infinity as the sixth
+POINTS = (0, 1, -1, 2, -0.5)  # the method's interpolation points; the sixth is infinity
 BATCH = 128  # tiles at once: enough for a matrix product's full rate, and few enough to stay in the cache
 MIN_PIXELS, MIN_CHANNELS = 1024, 192  # with fewer, the transforms cost more than they save
 
 
 @cache
 def transforms() -> tuple[Tensor, Tensor, Tensor]:
-    """For flattened input tiles of 6×6, kernels of 3×3 and output tiles of 4×4."""
+    """The three transform matrices: for flattened input tiles of 6×6, kernels of 3×3 and output tiles of 4×4."""
 
     def evaluation(terms: int) -> Tensor:
         rows = [[point**power for power in range(terms)] for point in POINTS]

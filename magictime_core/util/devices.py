@@ -25,7 +25,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """By default torch counts emulation too, under which attention holds its whole matrix."""
+    """In hardware. torch's own check also counts emulation, where attention needs far more memory."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

@@ -44,7 +44,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_windows_text(path: Path) -> str:
-    # Many lines of plain English would drown the few that tell code pages apart.
+    # Guess from the lines that are not ASCII: many that are would outweigh the few that tell code pages apart.
     telling = [line for line in path.read_bytes().split(b"\n") if not line.isascii()]
     try:
         import chardet
@@ -152,7 +152,7 @@ def require_free(path: Path, overwrite: bool = False) -> None:
     if taken and not overwrite:
         raise MagicTimeError(f"{path} already exists. Choose another name, or pass --overwrite.")
     nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    # Not `tempfile`: on Windows it takes a refusal for a name that is in use, and tries two billion others.
+    # Try writing there. `tempfile` would hang on Windows, where it retries every name after a permission error.
     trial = (path.parent if path.is_file() else nearest) / scratch_name()
     try:
         trial.touch()

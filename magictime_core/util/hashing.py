@@ -1,4 +1,4 @@
-"""Names for finished work, made from everything that it depends on."""
+"""Hashes: cache keys, made from everything that a result depends on, and checksums of files."""
 
 import hashlib
 import json

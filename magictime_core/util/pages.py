@@ -1,4 +1,4 @@
-"""Pages that need nothing beside them, from the files in templates/. Everything put into them is escaped."""
+"""Self-contained pages, from the Jinja files in templates/. Everything put into them is escaped."""
 
 from pathlib import Path
 from typing import Any

@@ -14,9 +14,10 @@ MAX_ROWS_ABOVE_HEADER = 100
 SPREADSHEET_SUFFIXES = ".xlsx", ".xls", ".ods", ".numbers"
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
-# Text that already has quote marks in front of the sign gets one more, so that reading undoes writing exactly.
+# A spreadsheet runs a cell that starts with one of these signs, so we write an apostrophe before it. Text that has
+# apostrophes there already gets one more, so that reading undoes writing exactly.
 FORMULA = re.compile(r"'*[=+\-@]")
-# Three digits after a mark are a group of thousands, and one or two zeros are decimals.
+# As spreadsheets format them: 1,200 and 1.200 are both 1200, while 12.0 and 12,00 are 12.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:\d{1,30}|\d{1,3}(?:[,.'\s]\d{3}){1,9}))(?:[.,]00?)?")
 
 Names = str | tuple[str, ...]

@@ -85,7 +85,7 @@ def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | Non
 
 
 def group_by_layer(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
-    """Every key must find its place."""
+    """A file's tensors by layer and role. A key that `split` does not know is an error."""
     layers: dict[str, Factors] = {}
     for key, tensor in file.read(file.shapes).items():
         place = split(key)

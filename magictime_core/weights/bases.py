@@ -68,7 +68,7 @@ def describe_base(
 
 
 def first_start(start_from: str) -> str | None:
-    """The built-in model whose adapters a line of training began with, however many runs ago."""
+    """The built-in model whose adapters `start_from` continues, directly or through earlier runs."""
     if start_from in WITH_ADAPTERS:
         return start_from
     base = base_of(min(adapters_in(Path(start_from).expanduser()).values()))

@@ -144,7 +144,7 @@ def open_safetensors(path: Path) -> WeightFile:
 
 @contextmanager
 def only_stand_ins() -> Iterator[None]:
-    """torch has one list of allowed classes, to which ComfyUI and other packs add the real ones of the same names."""
+    """Let pickles build only our inert classes. torch's list of allowed ones is global, and other packs add to it."""
     from torch.serialization import add_safe_globals, clear_safe_globals, get_safe_globals
 
     others = get_safe_globals()
@@ -180,7 +180,7 @@ def open_pickle(path: Path) -> WeightFile:
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
     tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
     check_count(path, len(tensors))
-    # Views can claim any size, and reading them would never end. Tied weights count twice, but take little.
+    # A crafted view can claim far more values than the file holds. The factor of 2 leaves room for tied weights.
     if sum(tensor.numel() for tensor in tensors.values()) > 2 * path.stat().st_size:
         raise damaged(path)
     others = tuple(key for key, value in entries.items() if not torch.is_tensor(value))

@@ -55,7 +55,8 @@ def read_lora(path: Path, backbone: str, layers: Collection[str], architecture: 
 
 def open_lora(path: Path, backbone: str) -> WeightFile:
     file = open_weights(weights_in(path))
-    # Others' LoRAs may be laid out like adapter S or the text adapter. Ours carry tags and a base, and T its guard.
+    # An ordinary LoRA can look like adapter S or the text adapter, so those pass. Our own files and adapter T do
+    # not: as LoRAs they would lose their tags and base, and the check against applying T twice.
     if file.metadata or identify(file).kind not in ("spatial", "text"):
         open_as(path, "lora")
     if (family := lora_family(file.shapes)) not in (None, backbone) and backbone in FAMILIES:

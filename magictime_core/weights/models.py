@@ -169,7 +169,7 @@ def check_settings(path: Path, given: dict[str, Any], parsed: dict[str, Any]) ->
 
 
 def check_architecture(path: Path, sizes: Architecture) -> None:
-    """The networks are built before their weights can contradict the card."""
+    """Refuse absurd sizes now, since the networks are built from the card before any weights are read."""
     widths = *sizes.widths, *sizes.vae_widths
     if max(len(sizes.widths), len(sizes.vae_widths)) > MAX_LEVELS:
         raise MagicTimeError(f"{path}: widths and vae_widths may have {MAX_LEVELS} levels at most.")

@@ -26,7 +26,7 @@ LORA_SUFFIXES: dict[Role, str] = {
 DIFFERENCES: tuple[Role, ...] = ("weight", "bias", "modulation")  # whole changes to the parameter of that name
 DENOISER_PREFIX = re.compile(r"^((base_model|model|diffusion_model|unet|transformer|motion_module|pipe|dit)\.)+")
 KOHYA_PREFIX = re.compile(r"^(lora_(unet|transformer)_+|lycoris_|lora_te_)")
-# kohya writes a layer's name with underscores for its dots. These are the underscores that were there before.
+# kohya writes a layer's dots as underscores. When the dots are put back, these names keep their own underscores.
 COMPOUNDS = re.compile(
     r"(down|up|input|output|transformer|attention)_blocks|(mid|middle)_block|(in|out|emb)_layers|skip_connection"
     r"|motion_modules|temporal_transformer|time_emb_proj|conv_(in|out|shortcut)|proj_(in|out)|to_(q|k|v|out)"

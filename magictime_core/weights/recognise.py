@@ -48,9 +48,9 @@ WITHOUT_SLOT: dict[Kind, str] = {
     ),
 }
 FAMILIES = {"sd15": "SD1.5", "wan": "Wan", "cogvideox": "CogVideoX"}
-# What marks the keys of LoRA's relatives, whose arithmetic is another.
+# Key fragments of LoRA's variants, which need other arithmetic and are refused.
 LORA_VARIANTS = {"hada_": "LoHa", "lokr_": "LoKr", "dora_scale": "DoRA", "lora_magnitude_vector": "DoRA", "oft_": "OFT"}
-# A second text encoder, or a second block in one of the UNet's attention layers.
+# Only SDXL has a second text encoder, or a second block in one of the UNet's attention layers.
 SDXL_LORA = re.compile(r"lora_te2_|text_encoder_2\.|[._]\d[._]transformer_blocks[._]1")
 SWIFT_FILES = [f"{folder}adapter_model.{suffix}" for folder in ("default/", "") for suffix in ("safetensors", "bin")]
 TRAINING_ENTRIES = {"optimizer", "optimiser", "optimizer_states", "optimizer_state_dict", "param_groups"}

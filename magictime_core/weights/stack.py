@@ -2,7 +2,7 @@
 
 1. Every adapter that the user gives applies, at its source's strength times its kind's.
 2. The model's own fill the kinds that the user gave none of, unless the user's were trained without them.
-3. A file that was trained on from a model's adapter contains it. However many do, it counts once.
+3. A file whose training started from a model's adapter contains that adapter. However many do, it counts once.
 """
 
 import logging
@@ -85,7 +85,7 @@ def repeats(model: str, chosen: Sequence[Applied]) -> dict[str, float]:
 
 
 def contained_in(adapter: Applied, model: str) -> str | None:
-    """The model whose own adapter this one is, or was trained on from. Downloads nothing."""
+    """The model whose own adapter this one is, or started its training from. Downloads nothing."""
     base = base_of(adapter.path)
     if base.get("contains") in WITH_ADAPTERS:
         return base["contains"]

@@ -1,7 +1,10 @@
 """The forward pass of UNet, motion modules and VAE, over our module trees or ComfyUI's.
 
-Activations stay [clips · frames, height, width, channels] from the first convolution to the last. Biases and the
-time embedding ride on passes that happen anyway, so a block's stream may still be `owed` some of its biases.
+Activations stay [clips · frames, height, width, channels] from the first convolution to the last.
+
+Adding a bias alone would cost a whole pass over memory, so biases and the time embedding are added inside the next
+norm or residual sum. In a transformer block, the true residual stream is therefore `h + owed`, where `owed` is the sum
+of the biases that have been put off.
 """
 
 import math
@@ -17,11 +20,11 @@ from ...ops import torch_ops
 from ...ops.weights import Layer, Weights, channels_last, stacked, upsampling
 from .motion import MotionNetwork, check_frames
 
-# ControlNet's residuals as ComfyUI passes them: "input", "middle" and "output", each used from its end.
+# ControlNet's residuals as ComfyUI passes them: lists under "input", "middle" and "output", each used last first.
 Control = Mapping[str, Sequence[Tensor | None]]
 
-# A CPU works in pieces, which stay in its cache and need no fresh pages from the system. Smaller ones would slow the
-# matrix products.
+# On a CPU, transformer blocks run on pieces of about this size, which stay in its cache and reuse freed memory.
+# Smaller pieces would slow the matrix products.
 PIECE_VALUES, PIECE_ROWS_PER_THREAD = 2**19, 768
 
 
@@ -58,8 +61,9 @@ class Forward:
     ) -> Tensor:
         """The prediction for `latents` [clips · frames, 4, height, width], as if they were given `copies` times over.
 
-        Guidance passes two copies, which share the layers before the text enters. Each of `timesteps` serves an
-        equal run of the latents' frames, and each row of `text` [rows, tokens, width] one of the result's.
+        Guidance asks for two copies. They are equal until the first cross-attention, so that much is computed once.
+        The latents' frames are divided evenly, in order, among the `timesteps`, and the result's frames among the rows
+        of `text` [rows, tokens, width].
         """
         if motion:
             check_frames(frames, motion.max_frames)
@@ -180,11 +184,12 @@ class Forward:
         return self.vae_resnet(x + self.linear(h, own.proj_out).view(x.shape), middle.block_2)
 
     def at_once(self, x: Tensor, dim: int) -> int:
-        """How much of one axis to work on at a time. Each piece reads the weights again, so they must be at hand."""
+        """How much of axis `dim` makes one piece. Every piece needs the weights, so only split when they are cached."""
         values = max(PIECE_VALUES, PIECE_ROWS_PER_THREAD * torch.get_num_threads() * x.shape[-1])
         return max(1, values * x.shape[dim] // x.numel()) if x.is_cpu and self.weights.keep else x.shape[dim]
 
     def spatial(self, x: Tensor, module: Layer, text: Tensor, total: int) -> Tensor:
+        """A spatial transformer. Before its cross-attention, `x` is repeated to `total` frames, for guidance."""
         if len(x) == total > (count := self.at_once(x, 0)):
             pieces = zip(x.split(count), text.repeat_interleave(total // len(text), 0).split(count))
             return torch.cat([self.spatial(piece, module, rows, len(piece)) for piece, rows in pieces])
@@ -204,6 +209,7 @@ class Forward:
         return self.leave(x, h, owed, module, block.norm3)
 
     def temporal(self, x: Tensor, module: Layer, frames: int) -> Tensor:
+        """A motion module. After its group norm, pixels are independent, so a CPU can take them in pieces."""
         h = self.enter(x, module)
         if (count := self.at_once(h, 1)) >= h.shape[1]:
             return self.along_frames(x, h, module, frames)
@@ -223,15 +229,17 @@ class Forward:
         return self.weights.once(table, lambda: table.pe[0].to(like))
 
     def enter(self, x: Tensor, module: Layer) -> Tensor:
+        """The start of either transformer: group norm and `proj_in`, to [frames, pixels, channels]."""
         return self.linear(self.group_norm(x, module.norm).flatten(1, 2), module.proj_in)
 
     def project(self, stream: Tensor, owed: Tensor | None, x: Tensor, layer: Layer) -> tuple[Tensor, Tensor]:
-        """Add a layer's output to the stream, and its bias to what the stream is owed."""
+        """An output projection: its product is added to the residual stream, and its bias to `owed`."""
         weight, bias = self.weights.linear(layer)
         owed = self.weights.once(("owed", layer), lambda: bias if owed is None else owed + bias)
         return self.ops.accumulate(stream, x, weight), owed
 
     def leave(self, x: Tensor, h: Tensor, owed: Tensor | None, module: Layer, norm: Layer) -> Tensor:
+        """The end of either transformer: feed-forward, `proj_out` with `owed` folded into its bias, and adding `x`."""
         ops, weights, net = self.ops, self.weights, module.transformer_blocks[0].ff.net
         gated = ops.geglu(ops.layer_norm(h, weights.norm(norm), owed), weights.linear(net[0].proj))
         h, owed = self.project(h, owed, gated, net[2])

@@ -9,7 +9,7 @@ from .forward import Forward
 
 SLICE_PIXELS = 4 * 512 * 512  # a GPU gains nothing from more
 CPU_SLICE_PIXELS = 256 * 256  # a CPU is fastest on what fits its cache
-LIVE_VALUES_PER_PIXEL = 1024  # at the VAE's widest point
+LIVE_VALUES_PER_PIXEL = 1024  # the VAE's peak memory, in values for each pixel of a picture
 
 
 def slices(frames: Tensor, pixels: int) -> tuple[Tensor, ...]:

@@ -12,8 +12,8 @@ from ...ops.weights import Layer, Weights
 from .forward import Control, Forward
 from .motion import MotionNetwork
 
-LIVE_ACTIVATIONS = 14  # at the peak, counted in tensors of the first level
-LAUNCH_BOUND_PIXELS = 2 * 16 * 48 * 48  # up to so many latent pixels, a fast GPU would wait for Python
+LIVE_ACTIVATIONS = 14  # peak memory, in multiples of one activation at the UNet's highest resolution
+LAUNCH_BOUND_PIXELS = 2 * 16 * 48 * 48  # up to so many latent pixels, a CUDA graph saves waiting for Python
 MAX_GRAPHS = 4
 
 
@@ -23,7 +23,7 @@ def activation_bytes(width: int, shape: Sequence[int], dtype: torch.dtype) -> in
 
 
 def weights_version(network: nn.Module) -> object:
-    """Equal between two calls only if no weight can have changed or moved, so that a `Predictor` may serve again."""
+    """A value that stays equal only while no weight changes or moves, which is how long a `Predictor` is valid."""
     # An adapter in training is a parametrisation, whose factors are not among the network's parameters.
     if any(map(is_parametrized, network.modules())) or any(weight.requires_grad for weight in network.parameters()):
         return object()
@@ -31,11 +31,11 @@ def weights_version(network: nn.Module) -> object:
 
 
 class Predictor:
-    """`Forward.unet` at its fastest. Make a new one when weights change or move."""
+    """`Forward.unet` with the fastest operations, and CUDA graphs. Make a new one when weights change or move."""
 
     def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights, may_record: bool = True) -> None:
         self.unet, self.motion, self.weights, self.may_record = unet, motion, weights, may_record
-        self.graphs: dict[Hashable, Function | None] = {}  # None: seen once
+        self.graphs: dict[Hashable, Function | None] = {}  # None after a first, warm-up call with that shape
 
     @torch.no_grad()
     def __call__(

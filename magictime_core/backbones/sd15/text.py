@@ -39,7 +39,7 @@ def tokenize(segments: Sequence[Segment], cut: bool = False) -> tuple[Tensor, Te
 
 def text_encoder(sizes: Architecture) -> nn.Module:
     """CLIP's text transformer, whose names follow `text_model.` in a checkpoint."""
-    with torch.device("cpu"):  # callers build on the meta device, and torch 2.6 computes as this is imported
+    with torch.device("cpu"):  # on torch 2.6 this import computes, which the callers' meta device cannot
         from transformers import CLIPTextConfig, CLIPTextModel  # seconds to import, and ComfyUI has its own
 
     config = CLIPTextConfig(
@@ -50,7 +50,7 @@ def text_encoder(sizes: Architecture) -> nn.Module:
     )
     model = CLIPTextModel(config)
     encoder = getattr(model, "text_model", model)  # transformers 4 wraps it
-    encoder.embeddings.position_ids = torch.arange(CHUNK + 2, device="cpu")[None]  # real even on the meta device
+    encoder.embeddings.position_ids = torch.arange(CHUNK + 2, device="cpu")[None]  # on the CPU, since no file loads it
     return encoder
 
 
@@ -61,6 +61,6 @@ def encode(encoder: nn.Module, chunks: list[Tensor]) -> Tensor:
 
 
 def stack_texts(texts: Sequence[Tensor]) -> Tensor:
-    """Stack embeddings [..., tokens, width] of unequal length. Attention reads a repeated text as it reads one."""
+    """Stack embeddings [..., tokens, width], repeating each to one length. Repeats do not change attention's result."""
     length = math.lcm(*(text.shape[-2] for text in texts))
     return torch.stack([torch.cat([text] * (length // text.shape[-2]), -2) for text in texts])

@@ -10,6 +10,7 @@ from .launch import padded
 
 @triton.jit(do_not_specialize=["P", "F"])
 def _frame_attention(QKV, DY, OUT, P, F, scale, H: tl.constexpr, D: tl.constexpr, BF: tl.constexpr, BD: tl.constexpr):
+    # One program serves one head of one pixel, over all of a clip's frames. There are H heads of D channels.
     pid = tl.program_id(0)
     head, pixel, clip = pid % H, pid // H % P, pid // H // P
     f, d = tl.arange(0, BF), tl.arange(0, BD)

@@ -11,7 +11,8 @@ from .launch import tiles
 
 @triton.jit
 def normal_tail(z):
-    # P(Z > z) for z ≥ 0, from a minimax fit of its logarithm. GELU is then within 6e-7, far below half precision.
+    # P(Z > z) for a standard normal Z and z ≥ 0, from a polynomial fit of its logarithm. GELU is then right within
+    # 6e-7, far below the error of half precision.
     z = tl.minimum(z, 6.0)
     high = -0.0521312747 + z * (0.00719424273 - z * 0.000487611008)
     return tl.exp2(-1.00000512 + z * (-1.15098204 + z * (-0.459620537 + z * high)))
@@ -37,7 +38,7 @@ def _project(X, W, B, Y, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.con
 
 
 def project(x: Tensor, layer: Affine) -> Tensor:
-    """The double-width projection is never written. The width of `x` is a multiple of 32."""
+    """The linear layer and GEGLU in one, so values and gates never go to memory. `x`'s width is a multiple of 32."""
     k, n = x.shape[-1], layer.weight.shape[0] // 2
     m, y = x.numel() // k, x.new_empty(*x.shape[:-1], n)
     _project[(tiles(m, 128) * (n // 64),)](

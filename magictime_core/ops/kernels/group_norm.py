@@ -1,4 +1,9 @@
-"""GroupNorm with a bias before it and SiLU after it, on [frames, pixels, channels]."""
+"""GroupNorm with a bias before it and SiLU after it, on [frames, pixels, channels].
+
+Each direction takes three kernels: one sums every channel over its pixels, one combines a group's sums into a few
+numbers for each channel, and one applies those to every pixel. STATS holds them for the forward pass, as
+[frames, 4, channels]: scale, shift, mean and inverse standard deviation.
+"""
 
 import torch
 import triton
@@ -32,8 +37,8 @@ def _through_silu(x, dy, STATS, c, C, SILU: tl.constexpr):
 
 @triton.jit(do_not_specialize=["P"])
 def _channel_sums(X, DY, STATS, SUMS, P, C, ROWS, SILU: tl.constexpr, BP: tl.constexpr, BC: tl.constexpr):
-    # Forward: Σd and Σd², where d is taken from each channel's first pixel so that a large mean cannot cancel the
-    # variance. Backward (with DY): Σg and Σg·d, where d is taken from the mean.
+    # Forward: Σd and Σd², where d is x less the channel's first pixel, so that a large mean cannot swamp the variance
+    # in rounding. Backward (with DY): Σg and Σg·d, where g is the gradient and d is x less the mean.
     n, first, c = _tile(P, C, ROWS, BC)
     if DY is None:
         centre = tl.load(X + n * P * C + c, c < C, 0.0).to(tl.float32)
@@ -85,7 +90,7 @@ def _statistics(
 
 @triton.jit(do_not_specialize=["P", "splits"])
 def _corrections(SUMS, STATS, OUT, P, C, splits, GROUPS: tl.constexpr, BS: tl.constexpr, BG: tl.constexpr):
-    # What the gradient loses through the mean and the variance, as slope · x + offset.
+    # x also acts through its group's mean and variance. That part of the gradient is -(slope · x + offset).
     n, c, live, s1, s2 = _group_sums(SUMS, C, splits, GROUPS, BS, BG)
     STATS += n * 4 * C + c
     share, inverse = tl.load(STATS, live, 0.0) / P / (C // GROUPS), tl.load(STATS + 3 * C, live, 0.0)
@@ -139,7 +144,8 @@ def forward(x: Tensor, norm: Norm, silu: bool, add: Tensor | None) -> tuple[Tens
     """The result, and each frame's and channel's scale, shift, centre and inverse deviation."""
     (n, p, c), sums = sizes(x), channel_sums(x)
     stats = x.new_empty(n, 4, c, dtype=torch.float32)
-    add, run = (x, 0) if add is None else (add, n // add.shape[0])  # a flag, not None, saves compiling a variant
+    # `run` frames share each row of `add`. With 0 the kernel skips it; passing None would compile a second kernel.
+    add, run = (x, 0) if add is None else (add, n // add.shape[0])
     _statistics[(n * NORM_GROUPS,)](
         x,
         sums,

@@ -1,4 +1,4 @@
-"""GEGLU on Hopper's copy engine: a quarter faster there than `gating.project`. Earlier cards lack that engine."""
+"""GEGLU with the Tensor Memory Accelerator (TMA) of Hopper GPUs, on which this is faster than `gating.project`."""
 
 from functools import cache
 
@@ -15,7 +15,7 @@ from .launch import tiles
 
 @triton.jit(do_not_specialize=["M"])
 def _project(X, W, B, Y, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    # Each program stays for many tiles, so that one tile's loads overlap with the gating of the last.
+    # A persistent kernel: each program works through many tiles, loading the next while it computes the last.
     columns = tl.cdiv(N, BN)
     for tile in tl.range(tl.program_id(0), tl.cdiv(M, BM) * columns, tl.num_programs(0), flatten=True):
         m, n = tile // columns * BM, tile % columns * BN
@@ -29,7 +29,7 @@ def _project(X, W, B, Y, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.con
 
 
 def project(x: Tensor, layer: Affine) -> Tensor:
-    """The double-width projection is never written. The width of `x` is a multiple of 32."""
+    """The same result as `gating.project`."""
     k, n = x.shape[-1], layer.weight.shape[0] // 2
     m, y = x.numel() // k, x.new_empty(*x.shape[:-1], n)
     inputs = TensorDescriptor.from_tensor(x.view(m, k), [128, 64])

@@ -31,7 +31,8 @@ def run(x: Tensor, norm: Norm, add: Tensor | None, positions: Tensor | None, dy:
     """The result or, given the gradient `dy` at the result, the gradient at `x`."""
     (n, p, c), y = x.shape, torch.empty_like(x)
     rows, adds = max(1, 4096 // padded(c)), int(add is not None)
-    add = x if add is None else add  # flags, not None, save compiling variants
+    # `x` stands in for a missing tensor, which the kernel is told to skip. Passing None would compile another kernel.
+    add = x if add is None else add
     positions, frames = (x, 0) if positions is None else (positions, positions.shape[0])
     _layer_norm[(tiles(n * p, rows),)](
         x, dy, add, norm.weight, norm.bias, positions, y, n * p, p, frames, adds, norm.eps, c, rows, padded(c)
