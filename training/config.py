@@ -233,7 +233,8 @@ def model_under(adapters: str, given: Mapping[str, Any]) -> dict[str, Any]:
     folder = Path(os.path.expanduser(adapters))  # noqa: PTH111
     if not any("model" in base_of(file) for file in adapters_in(folder).values()):
         return {}
-    base = resolve_base([Source(folder)], **{key: str(given[key]) for key in ("vae", "text_encoder") if given.get(key)})
+    vae, text_encoder = (str(given[key]) if given.get(key) else None for key in ("vae", "text_encoder"))
+    base = resolve_base([Source(folder)], vae=vae, text_encoder=text_encoder)
     return {key: str(value) for key, value in vars(base).items() if value}
 
 

@@ -179,7 +179,9 @@ def repository_of(spec: ModelSpec, text_encoder: str | Path | None = None, vae: 
     needs: dict[str, dict[str, object]] = {
         "text_encoder": {"model_type": "umt5" if spec.family == "wan" else "t5", "d_model": width},
         "vae": {"z_dim": spec.latent_channels} if spec.family != "open-sora-plan" else {},
-    } | ({"image_encoder": {"hidden_size": config["image_dim"]}} if config.get("image_dim") else {})
+    }
+    if config.get("image_dim"):
+        needs["image_encoder"] = {"hidden_size": config["image_dim"]}
     for folder in parts:
         files.require_fit(folder, needs[folder])
     return with_companions(file, files, needs) if file and spec.family == "wan" else files
