@@ -210,6 +210,26 @@ def test_two_runs_on_one_folder_never_replace_each_others_clips(tmp_path):
     assert [read_settings(path)["seed"] for path in (tmp_path / "out").iterdir()] == [statuses.index(0)] * 3
 
 
+def test_a_frame_of_the_output_folder_is_no_input(mini, tmp_path):
+    out = mini(PROMPT, **SMALL).save(tmp_path / "frames")
+    with pytest.raises(MagicTimeError, match="is an input"):
+        generate(PROMPT, *QUICK, "--start-image", out / "00003.png", "--out", out, "--overwrite")
+
+
+def test_keywords_are_checked_like_options(mini):
+    assert np.array_equal(clip_of(mini, seed=np.int64(1), cfg=np.float32(2), shift=None), clip_of(mini, seed=1))
+    for keywords, cause in [
+        ({"seed": 1.5}, "seed cannot be 1.5"),
+        ({"lora": "a"}, "belongs in from_pretrained"),
+        ({"stpes": 1}, "no option stpes"),
+        ({"prompt": ["a", "b"]}, "one string"),
+        ({"restyle": []}, "no frames"),
+        ({"frames": 1, "best_of": 2}, "more than one frame"),
+    ]:
+        with pytest.raises(MagicTimeError, match=cause):
+            clip_of(mini, **keywords)
+
+
 def test_one_seed_gives_one_clip_whatever_ran_before(mini):
     first = clip_of(mini, seed=1)
     assert not np.array_equal(clip_of(mini, seed=2), first)

@@ -43,6 +43,9 @@ def read(folder, name, text):
             ],
         ),
         ("a.json", '[{"prompt": "ice", "lora": ["a@0.5", "b"]}]', [Prompt("ice", None, {"lora": ["a@0.5", "b"]})]),
+        ("a.txt", "name\tprompt\nrosé\ta bud", [Prompt("a bud", "rosé")]),
+        ("a.csv", "id,name,prompt\n1,rose,a bud", [Prompt("a bud", "rose")]),
+        ("a.json", '[{"prompt": "ice", "then": ["a | b"]}]', [Prompt("ice", None, {"then": ["a | b"]})]),
         ("a.json", '{"prompts": [{"videoid": 3, "name": "ice"}]}', [Prompt("ice", "3")]),
     ],
 )
@@ -72,8 +75,8 @@ def test_mistakes_are_named(tmp_path, name, text, message):
 
 
 def test_a_column_that_is_no_option_is_named(tmp_path, caplog):
-    read(tmp_path, "a.csv", "videoid,name,sub_category,stpes,notes\n1,ice,cold,4,")
-    assert "no option is called stpes, so" in caplog.text
+    read(tmp_path, "a.csv", "videoid,name,sub_category,stpes,notes,tags\n1,ice,cold,4,,winter")
+    assert "not used: stpes, tags." in caplog.text
 
 
 def test_files_are_found_beside_the_list(tmp_path):

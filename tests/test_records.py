@@ -86,9 +86,20 @@ def test_making_a_clip_again_names_what_differs_and_what_is_missing(home, caplog
         generate("--from", home / "real.mp4", "--out", home / "again.mp4")
 
 
+def test_two_pictures_of_one_name_are_told_apart_by_their_hashes(tmp_path, monkeypatch):
+    paths = {name: tmp_path / name / "0.png" for name in ("start_image", "end_image")}
+    for path, frame in zip(paths.values(), example("flower", "red", size=64)[::15]):
+        path.parent.mkdir()
+        Image.fromarray(frame).save(path)
+    monkeypatch.chdir(tmp_path / "start_image")
+    first = Pipeline.from_pretrained("mini")(PROMPT, **paths, **SMALL)
+    assert np.array_equal(Pipeline.remake(first.save(tmp_path / "first.mp4")).frames, first.frames)
+
+
 def test_a_draft_made_again_in_full_is_the_plain_clip(tmp_path):
     mini = Pipeline.from_pretrained("mini")
     draft = mini(PROMPT, preset="draft", **SMALL).save(tmp_path / "draft.mp4")
+    draft = Pipeline.remake(draft).save(tmp_path / "copy.mp4")
     final = Pipeline.remake(draft, preset="standard", seconds=0.5)
     assert np.array_equal(final.frames, mini(PROMPT, seconds=0.5, **SMALL).frames)
 
@@ -98,7 +109,11 @@ def test_resuming_refuses_by_name_whatever_would_mix_clips(home):
     plain = ["--prompts", home / "list.txt", *QUICK, "--out", home / "out", "--resume", "--json"]
     adapters, length = ["--adapters", home / "mine"], ["--seconds", 0.5]
     generate(*plain, *adapters, *length)
-    for arguments, cause in (adapters, "seconds was 0.5"), (length, r"adapters was \['mine'\]"):
+    for arguments, cause in (
+        (adapters, "seconds was 0.5"),
+        (length, r"adapters was \['mine'\]"),
+        ([*adapters, *length, "--precision", "bfloat16"], "precision was"),
+    ):
         with pytest.raises(MagicTimeError, match=cause):
             generate(*plain, *arguments)
     write_temporal(home / "mine", 0.5)
@@ -124,6 +139,9 @@ def test_a_clip_of_the_first_release_is_made_again_and_resumed(tmp_path):
         "--json",
     ]
     assert json.loads(generate(*arguments))["clips"] == []
+    for other in ["--tags", "off"], ["--solver", "lcm"], ["--fps", 30], ["--seed", 900, "--best-of", 4]:
+        with pytest.raises(MagicTimeError, match=f"{other[0][2:5]}\\w* was"):
+            generate(*arguments, *other)
 
 
 def test_inspect_shows_a_clips_record(tmp_path):
@@ -132,17 +150,12 @@ def test_inspect_shows_a_clips_record(tmp_path):
     assert "seed: 123456" in shown and read_settings(clip).items() <= json.loads(document).items()
 
 
-@pytest.mark.parametrize("name", [*OPTIONS, "hashes", "defaults", "first_seed"])
+@pytest.mark.parametrize("name", [*OPTIONS, "hashes", "defaults", "first_seed", "from_the_future"])
 def test_a_damaged_record_gives_a_message_or_a_clip(tmp_path, name):
     record = {"prompt": PROMPT, "model": "mini", "frames": 1, "size": "64", "steps": 1, "version": "0.2.0"}
     write_video(tmp_path / "odd", example("ice", "blue", size=64)[:1], 8, record | {name: {"../": None}})
-    try:
-        assert len(Pipeline.remake(tmp_path / "odd")) == 1 and name in (
-            "hashes",
-            "defaults",
-            "first_seed",
-            "device",
-            "precision",
-        )
-    except MagicTimeError as error:
-        assert name in str(error)
+    if name == "hashes":
+        assert len(Pipeline.remake(tmp_path / "odd")) == 1
+        return
+    with pytest.raises(MagicTimeError, match=name):
+        Pipeline.remake(tmp_path / "odd")

@@ -127,6 +127,12 @@ def test_every_choice_of_steps_can_be_solved(schedule, solver, preset):
             assert steps[0].cfg == 8 and steps[-1].next_sigma == 0 and sampled(schedule, steps, solver).isfinite().all()
 
 
+@pytest.mark.parametrize("shift", [3, 12])
+def test_restyling_starts_from_about_the_same_noise_on_wan_as_on_sd15(shift):
+    flow, sd15 = (choose_steps(each, 50, 1.0, "ddim", strength=0.4)[0].sigma for each in (Flow(shift), EPSILON))
+    assert 0.8 * sd15 < flow < 1.1 * sd15
+
+
 def test_a_draft_of_the_papers_settings_takes_16_passes():
     steps = choose_steps(EPSILON, 25, 8.0, "dpmpp_2m", "draft")
     assert sum(2 if step.cfg > 1 else 1 for step in steps) == 16

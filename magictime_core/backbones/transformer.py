@@ -52,6 +52,10 @@ class VideoTransformer(LocalBackbone):
             return network
         return nn.Module.to(network, self.device)
 
+    def unload(self, part: Part) -> None:
+        self.waiting = [network for network in self.waiting if network is not vars(self).get(part)]
+        super().unload(part)
+
     def condition(self, prompts: Prompts, images: Images, latent_frames: int) -> list[Conditioning]:
         """Adapters are in by now. The denoiser has first claim on the GPU, and diffusers offloads what does not fit."""
         room = RESIDENT_SHARE * spare_memory(self.device)

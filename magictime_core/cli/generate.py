@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -79,11 +80,11 @@ def generate(
         Job(path, *divided({**shared, **entry.options, "prompt": entry.text}), entry.where)
         for path, entry in entries.items()
     ]
+    changed = {*given, *next(iter(entries.values())).options, *(["prompt"] if prompt or prompts else [])}
     with bars() as progress:
-        made = generate_all(jobs, progress, overwrite, resume)
-    if source and made:
-        changed = {*given, *(name for entry in entries.values() for name in entry.options)}
-        report_differences(source, made[0], changed | ({"prompt"} if prompt or prompts else set()))
+        made = generate_all(
+            jobs, progress, overwrite, resume, source and partial(report_differences, source, given=changed)
+        )
     if as_json:
         print_json({"clips": made})
     else:

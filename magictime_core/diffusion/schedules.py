@@ -29,6 +29,10 @@ class Schedule(ABC):
     def sigmas(self, steps: int, spacing: Spacing = "own") -> list[float]:
         """The sigma of each step, falling, and a final zero."""
 
+    def steps_kept(self, sigmas: list[float], strength: float) -> int:
+        """How many of the last steps img2img takes."""
+        return round(strength * (len(sigmas) - 1))
+
     @abstractmethod
     def input_scale(self, sigma: float) -> float:
         """What to multiply `x` by, for the network."""
@@ -101,6 +105,9 @@ class Discrete(Schedule):
         return signal * latents + spread * noise, timesteps, target
 
 
+_SD15 = Discrete()
+
+
 @cache  # a copy to the GPU in each step would make the trainer wait for it
 def _coefficients(schedule: Discrete, device: torch.device) -> Tensor:
     import torch
@@ -118,6 +125,10 @@ class Flow(Schedule):
         span = 1 - 1 / TRAINING_STEPS if spacing == "own" else 1
         even = [1 - span * step / steps for step in range(steps)]
         return [*(self.shift * t / (1 - t) if t < 1 else 1e6 for t in even), 0.0]
+
+    def steps_kept(self, sigmas: list[float], strength: float) -> int:
+        """A strength adds as much noise as on SD1.5. That share of shifted steps would add up to six times more."""
+        return sum(0 < sigma <= _SD15.all_sigmas[int(strength * TRAINING_STEPS)] for sigma in sigmas)
 
     def input_scale(self, sigma: float) -> float:
         return 1 / (1 + sigma)

@@ -31,10 +31,11 @@ class Step(NamedTuple):
 def choose_steps(
     schedule: Schedule, count: int, cfg: float, solver: SolverName, preset: Preset = "standard", strength: float = 1.0
 ) -> list[Step]:
-    """Below a `strength` of 1, only that share of the steps is left, from the quiet end (img2img)."""
+    """Below a `strength` of 1, only the steps at the quiet end are left (img2img)."""
     count = max(1, round(DRAFT_SHARE * count)) if preset == "draft" else count
-    kept = max(1, round(strength * count))
+    sigmas = schedule.sigmas(count, SPACINGS[solver])
+    kept = max(1, schedule.steps_kept(sigmas, strength)) if strength < 1 else count
     guided = round(DRAFT_GUIDED_SHARE * kept) if preset == "draft" else kept
-    spans = pairwise(schedule.sigmas(count, SPACINGS[solver])[-kept - 1 :])
+    spans = pairwise(sigmas[-kept - 1 :])
     # Where guidance ends the estimates jump, and a line through the last two would overshoot.
     return [Step(*span, cfg if n < guided else 1.0, n == guided) for n, span in enumerate(spans)]

@@ -9,11 +9,11 @@ from typing import Any
 
 from ..errors import MagicTimeError
 from ..pipeline.batch import Job, Progress, generate_all
-from ..pipeline.options import divided, with_seed
+from ..pipeline.options import divided, input_files, with_seed
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prompt_lists import Prompt
 from ..util.files import exclusive
-from ..util.ownership import not_ours
+from ..util.ownership import not_ours, require_apart
 from ..video.clips import Clip
 from ..video.write import is_ours
 from ..weights.kinds import ADAPTER_KINDS
@@ -54,13 +54,13 @@ def generate_sets(
         jobs[WITHOUT] = _with_the_adapters_tags(jobs[WITHOUT], jobs[WITH])
     everything = [job for some in jobs.values() for job in some.values()]
     with exclusive(out):
-        stale = _left_over(out, {job.path for job in everything}, overwrite)
+        stale = _left_over([out / method for method in methods], {job.path for job in everything}, overwrite)
+        require_apart(stale, {path for job in everything for path in input_files(job.choice, job.request)})
         generate_all(everything, progress, overwrite, resume)
         for path in stale:
             path.unlink()
             with suppress(OSError):  # a folder goes once it is empty
                 path.parent.rmdir()
-                path.parent.parent.rmdir()
     return [ClipSet(method, {name: Clip(job.path) for name, job in some.items()}) for method, some in jobs.items()]
 
 
@@ -78,7 +78,10 @@ def _methods(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _with_the_adapters_tags(bare: dict[str, Job], adapted: dict[str, Job]) -> dict[str, Job]:
-    tagged = {choice for choice in {job.choice for job in adapted.values()} if Pipeline(choice).tags}
+    pipelines = {choice: Pipeline(choice) for choice in {job.choice for job in adapted.values()}}
+    if not any(pipeline.adapters for pipeline in pipelines.values()):
+        raise MagicTimeError("No adapter applies to this model, so there is nothing to compare. Give --adapters.")
+    tagged = {choice for choice, pipeline in pipelines.items() if pipeline.tags}
     return {
         name: job._replace(request=replace(job.request, tags="on"))
         if job.request.tags == "auto" and adapted[name].choice in tagged
@@ -87,9 +90,10 @@ def _with_the_adapters_tags(bare: dict[str, Job], adapted: dict[str, Job]) -> di
     }
 
 
-def _left_over(out: Path, wanted: set[Path], overwrite: bool) -> list[Path]:
+def _left_over(folders: Sequence[Path], wanted: set[Path], overwrite: bool) -> list[Path]:
     """Clips of an earlier evaluation that this one does not make. Scoring the folder would average them in."""
-    stale = sorted(set(out.glob("*/[0-9]*/[!.]*.mp4")) - wanted)
+    found = {path for folder in folders for path in folder.glob("*/[!.]*.mp4") if path.parent.name.isdigit()}
+    stale = sorted(found - wanted)
     for path in stale:
         if not is_ours(path):
             raise not_ours(path)

@@ -1,6 +1,7 @@
 """Many videos in one run, each to its own file, and picking such a run up where it stopped."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from .settings import settings_for
 log = logging.getLogger(__name__)
 
 Progress = Callable[[str, int], Callable[..., None]]  # given a label and a total, it returns what advances a new bar
+Preview = Callable[[dict[str, Any]], None]  # told the first video's record before any is sampled
 
 
 class Job(NamedTuple):
@@ -28,7 +30,9 @@ class Job(NamedTuple):
     where: str = ""  # its file and line, to begin a message with
 
 
-def generate_all(jobs: Sequence[Job], progress: Progress, overwrite: bool, resume: bool) -> list[dict[str, Any]]:
+def generate_all(
+    jobs: Sequence[Job], progress: Progress, overwrite: bool, resume: bool, preview: Preview | None = None
+) -> list[dict[str, Any]]:
     """The path, record and scores of each video that was made. All are checked before any model is downloaded."""
     pipelines = checked_pipelines(jobs, overwrite or resume)
     for job in jobs:
@@ -38,9 +42,14 @@ def generate_all(jobs: Sequence[Job], progress: Progress, overwrite: bool, resum
         jobs = [job for job in jobs if not is_done(job, pipelines[job.choice], overwrite)]
     if not jobs:
         return []
+    if preview:
+        preview(pipelines[jobs[0].choice].record(jobs[0].request))
     made, advance = [], progress("Sampling", sum(pipelines[job.choice].step_count(job.request) for job in jobs))
-    for choice, pipeline in pipelines.items():  # one model in memory at a time, and each loaded once
-        for job in (job for job in jobs if job.choice == choice):
+    by_model = defaultdict(list)
+    for job in jobs:
+        by_model[pipelines[job.choice]].append(job)
+    for pipeline, its_jobs in by_model.items():  # one model in memory at a time, and each loaded once
+        for job in its_jobs:
             video = pipeline.stream(job.request, advance)
             frames = video if job.request.seconds is None else counted(video, progress("Interpolating", len(video)))
             write_video(job.path, frames, video.fps, video.record, overwrite=overwrite)
@@ -68,7 +77,11 @@ def is_done(job: Job, pipeline: Pipeline, overwrite: bool) -> bool:
     if not (job.path.is_file() or any(job.path.glob("[!.]*"))):
         return False
     changed = differences(read_record(job.path), pipeline.record(job.request))
-    reasons = [reason for name, reason in changed.items() if name not in CIRCUMSTANCES]
+    reasons = [
+        reason
+        for name, reason in changed.items()
+        if name not in CIRCUMSTANCES or (name == "precision" and job.choice.precision)
+    ]
     if reasons and not overwrite:
         raise MagicTimeError(
             f"{job.path} was made differently: {'; '.join(reasons)}. Use the same settings and files, or add "

@@ -22,6 +22,8 @@ def check_inputs(request: Request) -> None:
     """Find a file that cannot be read before any model is loaded."""
     if isinstance(request.restyle, Path):
         probe(Clip(request.restyle))
+    elif request.restyle is not None and not len(request.restyle):
+        raise MagicTimeError("The footage to restyle has no frames.")
     for picture in request.start_image, request.end_image:
         if isinstance(picture, Path):
             picture_size(picture)
@@ -40,8 +42,8 @@ def with_frames(request: Request, settings: Settings) -> Request:
 
 def fitted(picture: Any, size: Size) -> np.ndarray:
     """A path, a PIL image, or an array of bytes or of floats from 0 to 1."""
-    if isinstance(picture, Path):
-        return read_picture(picture, *size)
+    if isinstance(picture, str | Path):
+        return read_picture(Path(picture), *size)
     if not isinstance(picture, Image.Image):
         array = np.asarray(picture)
         fractions = array.dtype.kind == "f" and array.size and 0 <= array.min() <= array.max() <= 1

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from ..diffusion.prompts import TagChoice
 from ..diffusion.steps import Preset, SolverName
@@ -101,6 +102,7 @@ class Request:
                 object.__setattr__(self, name, Path(value))
 
 
+Options = TypeVar("Options", ModelChoice, Request)
 PICTURES = "start_image", "end_image", "restyle"
 OPTIONS: dict[str, Field] = {each.name: each for each in (*fields(ModelChoice), *fields(Request)) if each.metadata}
 
@@ -111,10 +113,43 @@ def as_list(value: Any) -> Sequence[Any]:
     return [value] if is_pair or isinstance(value, str | Path | Source) else value or []
 
 
+def parsed(name: str, value: object, where: str) -> Any:
+    """An option's value, in the type that it has on the command line."""
+    from pydantic import ValidationError
+
+    try:
+        return _validator(name).validate_python(value)
+    except ValidationError as error:
+        raise MagicTimeError(f"{where}: {name} cannot be {value!r:.40}. {error.errors()[0]['msg']}.") from error
+
+
+@cache
+def _validator(name: str) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(OPTIONS[name].metadata["type"])
+
+
+def from_keywords(kind: type[Options], keywords: Mapping[str, Any]) -> Options:
+    """Python's keywords, checked as the command line checks its options. NumPy's numbers pass too."""
+    own, values = {each.name for each in fields(kind)}, {}
+    for name, value in keywords.items():
+        if name not in own:
+            place = "from_pretrained" if kind is Request else "the call"
+            raise MagicTimeError(f"{name} belongs in {place}." if name in OPTIONS else f"There is no option {name}.")
+        if name == "prompt" and not isinstance(value, str):
+            raise MagicTimeError("The prompt is one string. For several clips, call the pipeline for each.")
+        if value is not None:
+            is_plain = name in OPTIONS and OPTIONS[name].metadata["type"] in (int, float, bool)
+            plain = value.item() if is_plain and hasattr(value, "item") else value
+            values[name] = parsed(name, plain, "Pipeline") if is_plain else value
+    return kind(**values)
+
+
 def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:
     model = {each.name for each in fields(ModelChoice)}
-    choice = ModelChoice(**{name: value for name, value in options.items() if name in model})
-    return choice, Request(**{name: value for name, value in options.items() if name not in model})
+    choice = from_keywords(ModelChoice, {name: value for name, value in options.items() if name in model})
+    return choice, from_keywords(Request, {name: value for name, value in options.items() if name not in model})
 
 
 def input_files(choice: ModelChoice, request: Request) -> Iterator[Path]:

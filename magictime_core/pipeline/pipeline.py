@@ -1,5 +1,6 @@
 """A model with its adapters, which turns requests into videos."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,20 +16,22 @@ from ..backbones.catalogue import spec_of
 from ..backbones.loading import load_backbone
 from ..backbones.local import LocalBackbone
 from ..backbones.spec import ModelSpec
-from ..diffusion.prompts import weighted_segments
+from ..diffusion.prompts import chosen_tags, weighted_segments
 from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
+from ..util.devices import if_memory_runs_out
 from ..video.write import frame_count
 from ..weights.bases import resolve_base
 from ..weights.container import open_weights
 from ..weights.few_step import expert_of, few_step_sampling
 from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import ADAPTER_KINDS
+from ..weights.sources import adapters_in
 from ..weights.stack import Applied, choose_adapters
 from .clips import Generated, best_clip, chapters_of, describe_scores, unobserved, winning_seed
 from .inputs import check_inputs
-from .options import ModelChoice, Request, divided, input_files
+from .options import ModelChoice, Request, divided, from_keywords, input_files
 from .records import describe, options_of, report_differences
 from .settings import (
     check_choices,
@@ -59,6 +62,8 @@ class Pipeline:
             choice.adapters, choice.model, choice.style, choice.checkpoint, choice.vae, choice.text_encoder
         )
         self.choice, self.model = replace(choice, **vars(base)), base.model
+        for source in choice.adapters:  # a mistake shows now, and not after other clips are made
+            adapters_in(source.path)
         self.loras = [lora for lora in choice.lora if lora.strength]
         self.spec = for_few_steps(spec_of(self.model), [choice.motion_module, *(lora.path for lora in self.loras)])
         self.loaded = False
@@ -66,7 +71,7 @@ class Pipeline:
     @classmethod
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
         """`model` is a name, folder or file. Adapters know theirs, so with `adapters=` it may be left out."""
-        pipeline = cls(ModelChoice(None if model is None else str(model), **options))
+        pipeline = cls(from_keywords(ModelChoice, {"model": model, **options}))
         pipeline.load()
         return pipeline
 
@@ -74,12 +79,13 @@ class Pipeline:
     def remake(cls, clip: str | Path, **changes: Any) -> Video:
         """Make a clip again from its record, with any options changed."""
         choice, request = divided(options_of(Path(clip), changes) | changes)
-        video = cls(choice).generate(request)
-        report_differences(Path(clip), video.record, changes)
-        return video
+        pipeline = cls(choice)
+        pipeline.check(request)
+        report_differences(Path(clip), pipeline.record(request), changes)
+        return pipeline.generate(request)
 
     def __call__(self, prompt: str, **options: Any) -> Video:
-        return self.generate(Request(prompt, **options))
+        return self.generate(from_keywords(Request, {"prompt": prompt, **options}))
 
     def generate(self, request: Request) -> Video:
         for warning in self.check(request):
@@ -139,6 +145,7 @@ class Pipeline:
     def record(self, request: Request) -> dict[str, Any]:
         """Everything that a video depends on. This downloads the model's files, and loads none."""
         record = describe(self.choice, request, filled_in(request, self.spec), self.hashes)
+        record["tagged"] = bool(chosen_tags(request.tags, self.tags))
         return record | {"device": self.backbone.device.type, "precision": str(self.backbone.dtype).split(".")[1]}
 
     @cached_property
@@ -146,8 +153,8 @@ class Pipeline:
         files = {
             f"{kind}_adapter": [each.path for each in self.adapters if each.kind == kind] for kind in ADAPTER_KINDS
         }
-        files["lora"] = [lora.path for lora in self.loras]
         choice = self.choice
+        files |= {name: [each.path for each in getattr(choice, name)] for name in ("adapters", "lora")}
         remember(self.model, choice.checkpoint, choice.motion_module, choice.vae, choice.text_encoder)
         remember(*(each.path for each in (*choice.adapters, *choice.lora)))
         return self.backbone.hashes() | {
@@ -184,8 +191,16 @@ class Pipeline:
     def load(self) -> None:
         if self.loaded:
             return
+        try:
+            with if_memory_runs_out(f"{self.spec.name} does not fit in memory. Close other programs, or set --device."):
+                self.apply_adapters()
+        except BaseException:
+            self.unload()  # or the next try would apply some adapters twice
+            raise
+        self.loaded = True
+
+    def apply_adapters(self) -> None:
         choice, adapters, backbone = self.choice, self.adapters, self.backbone
-        self.unload()  # an interrupted load may have left some adapters in
         for path, kind, strength in adapters:
             scale = getattr(choice, f"{kind}_scale")
             backbone.apply(backbone.read_adapter(path, kind, scale, choice.motion_has_temporal), strength)
@@ -195,13 +210,16 @@ class Pipeline:
         for kind in set(ADAPTER_KINDS) - {each.kind for each in self.adapters}:
             if getattr(choice, f"{kind}_scale") is not None:
                 log.warning(f"--{kind}-scale has no effect, because no {kind} adapter applies.")
-        backbone.tags, self.loaded = self.tags, True
+        if choice.motion_has_temporal is not None and not any(each.kind == "temporal" for each in adapters):
+            log.warning("--motion-has-temporal has no effect, because no temporal adapter applies.")
+        backbone.tags = self.tags
 
     def unload(self) -> None:
-        """Free the weights. They load again on the next call."""
+        """Free the weights. They load again on the next call, from the files as they are then."""
         self.loaded = False
-        for part in "denoiser", "text_encoder", "vae":
-            self.backbone.unload(part)
+        for name in "backbone", "adapters", "hashes", "tags":
+            vars(self).pop(name, None)
+        gc.collect()  # offloaded layers and their hooks refer to each other
 
 
 def for_few_steps(spec: ModelSpec, files: list[Path | None]) -> ModelSpec:

@@ -4,15 +4,15 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, get_args, get_origin
 
+from ..diffusion.prompts import TagChoice
 from ..errors import MagicTimeError
 from ..util.files import folded, read_json, read_text
 from ..util.tables import Row, column_name, read_table
-from .options import OPTIONS
+from .options import OPTIONS, parsed
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ ID_COLUMNS = ("videoid", "video_id", "id")
 CHRONOMAGIC_COLUMNS = ("main_category", "sub_category", "is_transmit")
 OTHER_COLUMNS = (*TEXT_COLUMNS, *ID_COLUMNS, *CHRONOMAGIC_COLUMNS, "name", "width", "height")
 ALIASES = {"negative_prompt": "negative", "loras": "lora", "guidance_scale": "cfg", "sampler": "solver"}
+LIST_SEPARATOR = "\0"  # ends each entry of a JSON list, which may itself hold a |
 MAX_PROMPTS, MAX_LIST_BYTES = 100_000, 16 * 2**20
 MAX_NAME_BYTES = 200
 UNSAFE_NAME = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
@@ -43,9 +44,9 @@ def read_prompts(path: Path) -> list[Prompt]:
     prompts = [_prompt(row, path.parent) for row in rows]
     if not prompts:
         raise MagicTimeError(f"{path} holds no prompts.")
-    filled = {column for row in rows for column, cell in row.items() if cell}
-    if unused := sorted(filled - {*OTHER_COLUMNS, *OPTIONS, *ALIASES}):
-        log.warning(f"{path}: no option is called {' or '.join(unused)}, so such columns are not used.")
+    unused = {column for row in rows for column, cell in row.items() if cell and not _option(column, cell)}
+    if names := sorted(unused - {*OTHER_COLUMNS}):
+        log.warning(f"{path}: these columns set no option, and are not used: {', '.join(names)}.")
     file_names(prompts)
     return prompts
 
@@ -63,41 +64,30 @@ def file_names(prompts: Iterable[Prompt]) -> dict[str, Prompt]:
     return dict(named.values())
 
 
-def parsed(name: str, value: object, where: str) -> Any:
-    """An option's value, in the type that it has on the command line."""
-    from pydantic import ValidationError
-
-    try:
-        return _validator(name).validate_python(value)
-    except ValidationError as error:
-        raise MagicTimeError(f"{where}: {name} cannot be {value!r:.40}. {error.errors()[0]['msg']}.") from error
-
-
-@cache
-def _validator(name: str) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(OPTIONS[name].metadata["type"])
-
-
 def _prompt(row: Row, folder: Path) -> Prompt:
     # In ChronoMagic's tables, `videoid` is the name and `name` is the prompt.
     name_is_text = not any(column in row for column in TEXT_COLUMNS)
     if name_is_text and len(row) > 1 and not any(column in row for column in ID_COLUMNS):
         raise MagicTimeError(f"{row.where} has no prompt. Call the column that holds it `prompt`.")
     text = row["name"] if name_is_text else row.first(*TEXT_COLUMNS)
-    name = row.first(*ID_COLUMNS) or ("" if name_is_text else row["name"])
+    name = ("" if name_is_text else row["name"]) or row.first(*ID_COLUMNS)
     if not text:
         raise MagicTimeError(f"{row.where} has no prompt.")
     if UNSAFE_NAME.search(name) or len(name.encode()) > MAX_NAME_BYTES:
         raise MagicTimeError(f"{row.where}: {name[:60]!r} cannot be a file name. Use letters, digits, - and _.")
-    columns = {ALIASES.get(column, column): column for column, cell in row.items() if cell}
-    options = {option: _cell(row, column, option, folder) for option, column in columns.items() if option in OPTIONS}
+    columns = {_option(column, cell): column for column, cell in row.items() if cell}
+    options = {option: _cell(row, column, option, folder) for option, column in columns.items() if option}
     if row["width"] or row["height"]:
         if "size" in options or not (row["width"] and row["height"]):
             raise MagicTimeError(f"{row.where} needs either a size, or both a width and a height.")
         options["size"] = f"{row.integer('width')}x{row.integer('height')}"
     return Prompt(text, name or None, options, row.where)
+
+
+def _option(column: str, cell: str) -> str:
+    """The option that a cell sets, if any. People also keep keywords under `tags`."""
+    name = ALIASES.get(column, column)
+    return name if name in OPTIONS and (name != "tags" or cell.lower() in get_args(TagChoice)) else ""
 
 
 def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
@@ -113,7 +103,11 @@ def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
     if written is float:
         return parsed(option, cell.replace(",", "."), row.where)
     if written == list[str]:
-        return [located(part.strip()) for part in re.split(r"[|\n]", cell) if part.strip()]
+        return [
+            located(part.strip())
+            for part in cell.split(LIST_SEPARATOR if LIST_SEPARATOR in cell else "|")
+            if part.strip()
+        ]
     if written is Path or option in ("model", "vae"):
         return parsed(option, located(cell), row.where)
     return parsed(option, cell.lower() if get_origin(written) is Literal else cell, row.where)
@@ -126,6 +120,8 @@ def _check_count(path: Path, entries: Iterable[object]) -> None:
 
 def _text_rows(path: Path) -> list[Row]:
     text = read_text(path, MAX_LIST_BYTES)
+    if re.search(r"\S\t+\S", text):  # Excel's "Unicode Text" is a table
+        return _table_rows(path)
     _check_count(path, re.finditer(r"\S.*", text))
     lines = enumerate(map(str.strip, text.split("\n")), start=1)
     return [Row([("prompt", line)], f"{path}, line {number}") for number, line in lines if line and line[0] != "#"]
@@ -154,6 +150,10 @@ def _json_row(entry: object, where: str) -> Row:
     for column in *TEXT_COLUMNS, "negative", "negative_prompt":
         if not isinstance(cells.get(column, ""), str):
             raise MagicTimeError(f"{where}: {column} must be a string.")
-    cells |= {key: "|".join(map(str, value)) for key, value in cells.items() if isinstance(value, list)}
+    cells |= {
+        key: "".join(f"{each}{LIST_SEPARATOR}" for each in value)
+        for key, value in cells.items()
+        if isinstance(value, list)
+    }
     # JSON can hold half of a surrogate pair, which no file or tokeniser takes.
     return Row(((key, str(value).encode(errors="replace").decode().strip()) for key, value in cells.items()), where)

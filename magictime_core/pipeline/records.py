@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import fields
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,33 +13,35 @@ from .. import __version__
 from ..backbones.catalogue import TRANSFORMERS
 from ..diffusion.prompts import TAGS, escaped
 from ..errors import MagicTimeError
-from ..util.hashing import sha256
+from ..util.hashing import digest, sha256
 from ..video.clips import Clip
 from ..video.write import read_settings
 from ..weights.bases import find_named, public_name
+from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import HUB_NAME
 from ..weights.models import BUILT_IN_MODELS
 from ..weights.sources import Source, parse_source
-from .options import OPTIONS, PICTURES, ModelChoice, Request, flag
-from .prompt_lists import parsed
+from .options import OPTIONS, PICTURES, ModelChoice, Request, flag, parsed
 
 log = logging.getLogger(__name__)
 
 IN_MEMORY = "(in memory)"
 CIRCUMSTANCES = "version", "device", "precision"  # they change a clip by rounding alone, if at all
-DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg"}
 FILES = "model", "checkpoint", "motion_module", "vae", "text_encoder", *PICTURES
+SOURCES = "adapters", "lora"
+DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg"}
+# What a record holds beside options: the ones that took the model's value, the start of a search for the best seed,
+# and whether the prompt got the tags.
+FACTS = {"prompt": str, "version": str, "hashes": dict, "defaults": list, "first_seed": int, "tagged": bool}
 
 
 def describe(choice: ModelChoice, asked: Request, request: Request, hashes: Mapping[str, str]) -> dict[str, Any]:
     """`request` is what was `asked`, with the defaults filled in."""
-    defaults = [name for name, value in vars(asked).items() if value is None and getattr(request, name) is not None]
-    record = {
-        name: recorded(name, value) for name, value in (vars(request) | vars(choice)).items() if value is not None
-    }
-    pictures = {name: picture_hash(value) for name in PICTURES if (value := getattr(request, name)) is not None}
-    used = {name: value for name, value in record.items() if value != []}
-    return used | {"defaults": defaults, "hashes": {**hashes, **pictures}, "version": __version__}
+    values = {name: value for name, value in (vars(request) | vars(choice)).items() if value is not None}
+    record = {name: entry for name, value in values.items() if (entry := recorded(name, value)) != []}
+    defaults = [name for name, value in vars(asked).items() if value is None and name in values]
+    pictures = {name: picture_hash(values[name]) for name in PICTURES if name in values}
+    return record | {"defaults": defaults, "hashes": {**hashes, **pictures}, "version": __version__}
 
 
 def recorded(name: str, value: Any) -> Any:
@@ -51,49 +53,70 @@ def recorded(name: str, value: Any) -> Any:
 
 
 def picture_hash(picture: Any) -> str:
+    """Of a file, a folder of photos, a picture in memory, or a list of pictures."""
+    if isinstance(picture, str | Path) and Path(picture).is_file():
+        remember(picture)
+        return fingerprint(Path(picture))
     if isinstance(picture, Path):
-        return sha256(*Clip(picture).files() if picture.is_dir() else [picture])[:16]
+        return sha256(*Clip(picture).files())[:16]
+    if isinstance(picture, list | tuple):
+        return digest(*map(picture_hash, picture))[:16]
     return hashlib.sha256(np.asarray(picture).tobytes()).hexdigest()[:16]
 
 
 def read_record(clip: Path) -> dict[str, Any]:
+    """Anyone may have written it, so every entry is checked."""
     record = read_settings(clip)
-    if not record or not isinstance(record.get("prompt"), str):
+    if not record or "prompt" not in record:
         raise MagicTimeError(f"{clip} has no record of being generated. Editing or converting a clip can remove it.")
-    return record if "version" in record else upgraded(record)
+    is_old = "version" not in record
+    record = renamed(record) if is_old else {"hashes": {}, "defaults": []} | record
+    for name, value in record.items():
+        if name in OPTIONS:
+            parsed(name, value, f"{clip}'s record")
+        elif not isinstance(value, FACTS.get(name, ())):
+            raise MagicTimeError(f"{clip}'s record has a {name!r:.40} that this release cannot read. Update MagicTime.")
+    return upgraded(record) if is_old else record
 
 
-def upgraded(old: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no hashes, kept the tags in the prompt, and read brackets as plain text."""
-    record = {name: value for name, value in old.items() if name in OPTIONS}
-    tagged = old["prompt"].startswith(f"{TAGS}, ")
-    record |= {"prompt": old["prompt"].removeprefix(f"{TAGS}, "), "tags": "on" if tagged else "off"}
-    if not old.get("official"):
-        record |= {name: escaped(str(record[name])) for name in ("prompt", "negative") if name in record}
-        record |= {"then": [escaped(str(text)) for text in record["then"]]} if "then" in record else {}
-    if "width" in old and "height" in old:
-        record["size"] = f"{old['width']}x{old['height']}"
+def renamed(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 1's entries under today's names."""
+    record = {name: value for name, value in old.items() if name in OPTIONS or name == "prompt"}
+    record |= {"size": f"{old['width']}x{old['height']}"} if "width" in old and "height" in old else {}
     return record | ({"adapters": [old["adapters"]]} if "adapters" in old else {})
 
 
+def upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept the tags in the prompt, and read brackets as plain text."""
+    tagged, plain = old["prompt"].startswith(f"{TAGS}, "), str if old.get("official") else escaped
+    texts = {"prompt": plain(old["prompt"].removeprefix(f"{TAGS}, "))}
+    texts |= {"negative": plain(old["negative"])} if "negative" in old else {}
+    chapters = {"then": list(map(plain, old["then"]))} if "then" in old else {}
+    return old | texts | chapters | {"tags": "on" if tagged else "off", "tagged": tagged}
+
+
 def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that make a clip again, but for those `given`. Its files are looked for by name."""
+    """The options that make a clip again, but for those `given`. Its files are looked for by name and hash."""
     record = read_record(clip)
     if "first_seed" in record and "best_of" not in given:  # the winner is known, so there is no need to search again
         record["best_of"] = 1
-    # A draft that is made again in full, say, takes the model's solver, unless the user had chosen one.
-    anew = [name for name in OPTIONS if DECIDE_DEFAULTS & {*given} and name in (record.get("defaults") or ())]
+    # A default is left to the model, so that a draft made again in full, say, takes the model's solver. Only another
+    # release's defaults must be spelt out.
+    free = record.get("version") == __version__ or DECIDE_DEFAULTS & {*given}
+    skipped = [*given, *CIRCUMSTANCES, *(record.get("defaults", ()) if free else ())]
     options: dict[str, Any] = {"prompt": record["prompt"]}
-    skipped = {*given, *anew, *CIRCUMSTANCES}
     for name in (name for name in OPTIONS if name in record and name not in skipped):  # the model comes first
         options[name] = value = parsed(name, record[name], f"{clip}'s record")
-        if name in ("adapters", "lora"):
+        hashes, model = str(record.get("hashes", {}).get(name, "")), given.get("model") or options.get("model")
+        if name in SOURCES:
+            pairs = zip(map(parse_source, value), chain(hashes.split(), repeat("")))
             options[name] = [
-                Source(found(clip, name, str(each.path)), each.strength) for each in map(parse_source, value)
+                Source(found(clip, name, str(each.path), own, model), each.strength) for each, own in pairs
             ]
         elif name in FILES and not is_published(name, str(value)):
-            expected = record["hashes"].get(name) if isinstance(record.get("hashes"), dict) else None
-            options[name] = found(clip, name, str(value), expected, given.get("model") or options.get("model"))
+            options[name] = found(clip, name, str(value), hashes, model)
+        elif name in FILES:
+            log.info(f"Using {value} as {flag(name)}.")
     return options
 
 
@@ -102,40 +125,53 @@ def is_published(option: str, name: str) -> bool:
     return option in ("model", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
 
 
-def found(clip: Path, option: str, name: str, expected: str | None = None, model: str | Path | None = None) -> Path:
-    """Failing a file with the `expected` hash, any of its name will do: what differs is reported later."""
+def found(clip: Path, option: str, name: str, expected: str, model: str | Path | None) -> Path:
+    """Failing a file with the `expected` hash, any of its name will do: what differs is reported."""
     near = [clip.parent, clip.absolute().parent.parent, *([Path(model).parent] if model else [])]
-    for wanted in [expected, ""] if expected and option not in PICTURES else [""]:
+    for wanted in expected, "":
         if path := find_named(Path(name).name, wanted, near):
+            log.info(f"Using {path} as {flag(option)}.")
             return path
     raise MagicTimeError(f"{clip} was made with {name}, which is not beside it or here. Give it as {flag(option)}.")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """For each option that differs between what two records asked for, a few words on how."""
+    """For each option or file that differs between what two records asked for, a few words on how."""
     old, new = ({**record, "seed": record.get("first_seed", record.get("seed"))} for record in (old, new))
-    # Version 1 left some options out, and recorded the effect of the tags and the winning seed in place of the request.
-    unknown = {"tags", "fps", "solver", "shift", "high_noise_cfg", "restyle_strength", "best_of"} - old.keys()
-    unknown |= {"tags", *CIRCUMSTANCES} | ({"seed"} if new.get("best_of", 1) > 1 and "then" not in new else set())
-    names = ["prompt", *(each.name for each in fields(Request)[1:] + fields(ModelChoice)), "version"]
-    names = [name for name in names if "version" in old or name not in unknown]
-    changed = {
+    if "version" in old:
+        # Each adapter has a hash of its own too, which says more than its folder's.
+        names = {**old["hashes"], **new["hashes"]}.keys() - {"adapters"}
+        changed = sorted(name for name in names if old["hashes"].get(name) != new["hashes"].get(name))
+        files = {name: f"the {name.replace('_', ' ')} has other contents" for name in changed}
+    else:
+        old = completed(old, new)
+        unknown = "version 0.1 kept no hashes, so the adapters may have been trained again"
+        files = {"adapters": unknown} if "adapters" in old else {}
+    return files | {
         name: f"{name} was {old.get(name, 'not set')!s:.60}, and is now {new.get(name, 'not set')!s:.60}"
-        for name in names
+        for name in ("prompt", "tagged", *OPTIONS, "version")
         if old.get(name) != new.get(name)
     }
-    before, now = (record["hashes"] if isinstance(record.get("hashes"), dict) else None for record in (old, new))
-    files = [] if before is None or now is None else [n for n in {**before, **now} if before.get(n) != now.get(n)]
-    return {name: f"the {name.replace('_', ' ')} has other contents" for name in files} | changed
+
+
+def completed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 left out what was a default or had no option, and after a search recorded the winning seed alone."""
+    same = {
+        name: new[name] for name in (*new["defaults"], "shift", "high_noise_cfg", "precision", "device") if name in new
+    }
+    searched = "then" not in old and isinstance(old["seed"], int) and 0 <= old["seed"] - new["seed"] < new["best_of"]
+    search = {name: new[name] for name in ("seed", "best_of")} if searched else {}
+    return {"best_of": 1, **same, **old, **search, "tags": new["tags"], "version": "0.1"}
 
 
 def report_differences(clip: Path, record: Mapping[str, Any], given: Collection[str]) -> None:
-    """Name what keeps a clip that was made again from being the same, other than the options that were changed."""
+    """Name what keeps a clip that is made again from being the same, other than the options that were changed."""
     old = read_record(clip)
-    if "version" not in old:
-        log.warning(f"{clip} is from MagicTime 0.1, which kept no hashes, so its files cannot be checked.")
+    if "version" not in old and "shift" in record and "shift" not in given:
+        log.warning(f"{clip} is from version 0.1, which took --shift from the model's scheduler_config.json.")
     if old.pop("first_seed", None) is not None:
         old["best_of"] = 1
+    followers = old.get("defaults", ()) if DECIDE_DEFAULTS & {*given} else ()
     for name, difference in differences(old, record).items():
-        if name not in given or (name in FILES and old.get(name) == record.get(name)):
+        if name not in (*given, *followers, "tagged") or (name in FILES and old.get(name) == record.get(name)):
             log.warning(f"Unlike in {clip}, {difference}.")

@@ -93,6 +93,8 @@ def check_settings(request: Request, spec: ModelSpec) -> None:
     own = settings_for(request, spec)
     spec.check_shape(own.frames, own.width, own.height)
     check_fps(own.fps)
+    if request.best_of > 1 and own.frames == 1:
+        raise MagicTimeError("--best-of scores a clip's change, which needs more than one frame.")
     if request.seconds is not None:
         frame_count(request.seconds, own.fps)
     checked(own.negative)

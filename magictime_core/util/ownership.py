@@ -55,8 +55,9 @@ def not_ours(path: Path) -> MagicTimeError:
 
 
 def require_apart(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """An input is never an output, under any spelling of its path or through any link."""
-    sources = {_identity(path): path for path in inputs if path and path.exists()}
+    """An input is never an output, nor inside one, under any spelling of its path or through any link."""
+    files = [path for path in inputs if path and path.exists()]
+    sources = {_identity(place): path for path in files for place in (*path.resolve().parents[:1], path)}
     for path in outputs:
         if path and path.exists() and (source := sources.get(_identity(path))):
             raise MagicTimeError(f"{source} is an input, so it cannot be the output too. Choose another name.")

@@ -112,7 +112,7 @@ def _frames_hash(files: Iterable[Path]) -> str:
 
 def _record(path: Path) -> dict[str, Any]:
     try:
-        record = json.loads(_read_record(path))
+        record = json.loads(_read_record(path), parse_constant=str)  # NaN is not JSON
     except (ValueError, RecursionError):
         return {}
     if not isinstance(record, dict) or "magictime_format" not in record:
