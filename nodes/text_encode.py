@@ -43,13 +43,21 @@ class MagicTextEncode(io.ComfyNode):
                     default=False,
                     tooltip="Read prompts as the authors' code does: as plain text, and cut if they are long.",
                 ),
+                io.String.Input(
+                    "progress",
+                    default=AUTO,
+                    optional=True,
+                    tooltip='How it runs: even (auto), ease, reverse, loop, or as in "0 -> 1 @80% -> 1".',
+                ),
             ],
             outputs=[io.Conditioning.Output(display_name="positive"), io.Conditioning.Output(display_name="negative")],
         )
 
     @classmethod
-    def execute(cls, clip: Any, prompt: str, negative_prompt: str, tags: TagChoice, official: bool) -> io.NodeOutput:
+    def execute(
+        cls, clip: Any, prompt: str, negative_prompt: str, tags: TagChoice, official: bool, progress: str = AUTO
+    ) -> io.NodeOutput:
         from magictime_core.comfyui.text import encode_negative, encode_positive
 
-        positive = encode_positive(clip, prompt, tags, official)
+        positive = encode_positive(clip, prompt, tags, official, progress)
         return io.NodeOutput(positive, encode_negative(clip, negative_prompt, official))

@@ -12,9 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from magictime_core.diffusion.progress import look_up
 from magictime_core.ops.rounding import add_rounded
 from magictime_core.ops.weights import Layer
 from magictime_core.weights.adapter import LoRA
+
+KNOTS, TOKEN_HIDDEN = 65, 128
+TOKEN_GAIN = 4  # so that the token grows to the size of the text's at a LoRA's learning rate
 
 
 class TrainableLoRA:
@@ -124,3 +128,20 @@ def attach(factors: TrainableLoRA, layer: Layer) -> None:
     add_parametrisation(layer, "weight", AdaptedWeight(factors))
     if factors.changes_bias() and layer.bias is not None:
         add_parametrisation(layer, "bias", AdaptedBias(factors))
+
+
+class TrainableToken:
+    """The progress token: its table so far, plus a small network that starts at zero and keeps the rows smooth."""
+
+    def __init__(self, start: Tensor | None, width: int, device: torch.device, seed: str) -> None:
+        knots = torch.linspace(0, 1, KNOTS, device=device)
+        angles = knots[:, None] * torch.pi * torch.tensor([1.0, 2.0, 4.0], device=device)
+        self.features = torch.cat([4 * knots[:, None] - 2, angles.cos(), angles.sin() / 2, angles[:, :1] ** 0], 1)
+        self.start = 0 if start is None else look_up(start, knots)
+        self.factors = new_lora(torch.empty(width, self.features.shape[1], device=device), TOKEN_HIDDEN, False, seed)
+
+    def table(self) -> Tensor:
+        return self.start + TOKEN_GAIN * F.linear(F.silu(F.linear(self.features, self.factors.down)), self.factors.up)
+
+    def __call__(self, progress: Tensor) -> Tensor:
+        return look_up(self.table(), progress)

@@ -15,10 +15,19 @@ from magictime_core.util.files import check_version, read_text
 from magictime_core.weights.bases import base_of, model_and_checkpoint, resolve_base
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
 
-FORMAT = 1
+FORMAT = 2  # which made `progress` the default recipe
 MAX_CONFIG_BYTES = 1 << 16
 PRESETS = Path(__file__).parent / "presets"
 LARGE_CARD_BYTES = 22 << 30  # what a "24 GB" card reports, with a margin
+
+# What the default recipe changes in the classes' defaults, which are the paper's. A preset and the user go over it.
+PROGRESS_DEFAULTS: dict[str, Any] = {
+    "keyframes": 31,
+    "rehearsal_share": 0.5,
+    "spatial": {"tagged": True, "untagged_share": 0.1, "high_noise": 2},
+    "temporal": {"tagged": True, "untagged_share": 0.1, "ordinary_share": 0.1, "high_noise": 2},
+    "text": {"untagged_share": 0.1, "ordinary_share": 0.1, "high_noise": 2},
+}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Batch = Annotated[int, Field(ge=1, le=65536)]
@@ -48,6 +57,7 @@ class Stage(Schedule):
     ordinary_share: Share = 0.2
     tagged: bool = False
     untagged_share: Share = 0.0  # of time-lapse samples in a tagged stage: a window, captioned without the tags
+    high_noise: float = Field(default=1.0, ge=0.1, le=10)  # above 1, more of the samples are very noisy
 
 
 class SpatialStage(Stage):
@@ -63,6 +73,7 @@ class TextStage(Stage):
 class Config(Settings):
     version: int = FORMAT
     preset: str = ""
+    recipe: Literal["progress", "paper"] = "progress"
 
     model: str = "sd15"
     style: str | None = None
@@ -71,6 +82,8 @@ class Config(Settings):
     text_encoder: str | None = None  # likewise, for a video transformer
     split: float = Field(default=0.5, gt=0, lt=1)  # the share of a transformer's layers that adapter T takes
     start_from: str | None = None  # a folder of adapters, `release` or `mini`
+    rehearsal_share: float = Field(default=0.0, ge=0, le=0.9)  # of samples, from clips that those adapters make
+    keep_prompts: tuple[str, ...] = ()  # of those clips, in place of the prompts that the adapters name
     out: Path = Path("runs/adapters")
 
     data: Path | None = None
@@ -109,11 +122,18 @@ class Config(Settings):
     tracker: str = "auto"
 
     _given: frozenset[str] = PrivateAttr(frozenset())
+    _settings: dict[str, Any] = PrivateAttr(default_factory=dict)  # as given
 
     @model_validator(mode="after")
     def joint_is_among_stages(self) -> "Config":
         if len(set(self.joint)) == 1 or not set(self.joint) <= set(self.stages):
             raise ValueError("joint must name two or three of the stages")
+        return self
+
+    @model_validator(mode="after")
+    def frames_suit_the_recipe(self) -> "Config":
+        if self.recipe == "progress" and self.frame_choice in ("dynamic", "window"):
+            raise ValueError(f"frame_choice {self.frame_choice} needs the recipe paper")
         return self
 
     @field_validator("stages", "joint", mode="before")
@@ -124,7 +144,7 @@ class Config(Settings):
             return ("spatial", "temporal") if value else ()
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
-    @field_validator("preview_prompts", mode="before")
+    @field_validator("preview_prompts", "keep_prompts", mode="before")
     @classmethod
     def from_one(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
@@ -138,6 +158,12 @@ class Config(Settings):
     def given(self) -> frozenset[str]:
         """The settings that come from the user and not from a preset, spelt as in `temporal.rank`."""
         return self._given
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+        """The same settings, with other values for those that were not given."""
+        config = load_config(overrides=merged(defaults, self._settings))
+        config._given = self._given
+        return config
 
     @property
     def cache_folder(self) -> Path:
@@ -245,6 +271,21 @@ def read_preset(name: object) -> dict[str, Any]:
     return {**read_settings(PRESETS / f"{name}.yaml"), "preset": name}
 
 
+def default_recipe(given: Mapping[str, Any]) -> str:
+    """A file of version 1 keeps the recipe of its time, and so does a choice among the paper's ways to take frames."""
+    return (
+        "paper" if str(given.get("version")) == "1" or given.get("frame_choice", "change") != "change" else "progress"
+    )
+
+
+def for_recipe(preset: dict[str, Any], recipe: object) -> dict[str, Any]:
+    """A preset may have a section for each recipe."""
+    shared = {key: value for key, value in preset.items() if key not in ("progress", "paper")} | {"recipe": recipe}
+    if recipe == "progress":
+        return merged(merged(PROGRESS_DEFAULTS, shared), preset.get("progress", {}))
+    return merged(shared, preset.get("paper", {}))
+
+
 def explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] != "extra_forbidden":
@@ -265,12 +306,13 @@ def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = 
     model = given.get(
         "model", "release" if given.get("style") else "sd15" if given.get("data") or given.get("checkpoint") else "mini"
     )
-    preset = read_preset(given.pop("preset", None) or default_preset(model))
+    settings, preset = dict(given), read_preset(given.pop("preset", None) or default_preset(model))
+    preset = for_recipe(preset, given.get("recipe") or preset.get("recipe") or default_recipe(given))
     try:
         config = Config.model_validate(merged({"model": model, **preset}, given))
     except ValidationError as error:
         problems = "; ".join(explain(problem) for problem in error.errors()[:5])
         raise MagicTimeError(f"{f'{path}: ' if path else ''}{problems}.") from error
     nested = [f"{kind}.{key}" for kind in ADAPTER_KINDS for key in given.get(kind, ())]
-    config._given = frozenset([*given, *nested])
+    config._given, config._settings = frozenset([*given, *nested]), settings
     return config

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from einops import rearrange
 from torch import Tensor
 
 from magictime_core.backbones.base import Images
@@ -50,3 +51,20 @@ class Footage(Protocol):
 
     def images(self, views: Sequence[View]) -> Images:
         """The backbone's `training_images` of those views, joined. Asked only for a model that needs pictures."""
+
+
+class FrameByFrame:
+    """Where each frame has a latent of its own, any view is put together from stills that are encoded once."""
+
+    def __init__(self, footage: Footage) -> None:
+        self.footage, self.clips, self.images = footage, footage.clips, footage.images
+
+    def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
+        self.footage.prepare(backbone, list(dict.fromkeys(stills_of(views))))
+
+    def latents(self, views: Sequence[View]) -> Tensor:
+        return rearrange(self.footage.latents(stills_of(views)), "(view f) c 1 h w -> view c f h w", view=len(views))
+
+
+def stills_of(views: Sequence[View]) -> list[View]:
+    return [view._replace(frames=(frame,)) for view in views for frame in view.frames]

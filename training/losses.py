@@ -13,6 +13,7 @@ from torch import Tensor
 from magictime_core.backbones.base import Images
 from magictime_core.backbones.local import Conditioning, LocalBackbone
 from magictime_core.backbones.sd15.text import stack_texts
+from magictime_core.diffusion.progress import NO_PROGRESS
 from magictime_core.util.threads import ahead
 
 from .cache import Cache, digest, share_out
@@ -49,6 +50,7 @@ class Inputs(NamedTuple):
     noise: Tensor
     levels: Tensor
     text: Tensor | list[str]
+    progress: Tensor
     images: Images
     weight: float
 
@@ -59,6 +61,7 @@ class Objective:
     footage: Footage
     embeddings: Embeddings | None  # None while the text encoder learns
     temporal: bool
+    high_noise: float = 1.0
 
     def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         alone = self.backbone.device.type == "mps"  # torch can crash if two threads use Apple's GPU at once
@@ -72,10 +75,13 @@ class Objective:
         for row, sample in zip(noise, batch.samples):
             np.random.default_rng(sample.noise_seed).standard_normal(dtype=np.float32, out=row)
         levels = torch.tensor([sample.level for sample in batch.samples]).clamp(max=1 - 2**-24)
+        levels = self.backbone.spec.schedule.noisier(levels, self.high_noise)
+        progress = torch.tensor([sample.progress or (NO_PROGRESS,) * latents.shape[2] for sample in batch.samples])
         captions = [sample.caption for sample in batch.samples]
         text = captions if self.embeddings is None else self.sent(self.embeddings[captions])
         tensors = self.sent(latents), self.sent(torch.from_numpy(noise)), self.sent(levels)
-        return Inputs(*tensors, text, {name: self.sent(each) for name, each in images.items()}, batch.weight)
+        images = {name: self.sent(each) for name, each in images.items()}
+        return Inputs(*tensors, text, self.sent(progress), images, batch.weight)
 
     def sent(self, tensor: Tensor) -> Tensor:
         """A copy from pinned memory queues behind the GPU's work, where any other would wait for it."""
@@ -93,11 +99,15 @@ class Objective:
         # A graph works out its gradients before the loss is scaled, and in float16 they would vanish.
         graphable = self.backbone.cuda_graphs and self.backbone.dtype != torch.float16
         if graphable and noisy.is_cuda and torch.is_grad_enabled():
-            return inputs.weight * self.graphed(noisy, timesteps, text, target)
-        return inputs.weight * self.error(noisy, timesteps, text, target, **inputs.images)
+            return inputs.weight * self.graphed(noisy, timesteps, text, inputs.progress, target)
+        return inputs.weight * self.error(noisy, timesteps, text, inputs.progress, target, **inputs.images)
 
-    def error(self, noisy: Tensor, timesteps: Tensor, text: Tensor, target: Tensor, **images: Tensor) -> Tensor:
-        prediction = self.backbone.predict(noisy, timesteps, Conditioning(text, **images), self.temporal)
+    def error(
+        self, noisy: Tensor, timesteps: Tensor, text: Tensor, progress: Tensor, target: Tensor, **images: Tensor
+    ) -> Tensor:
+        embed = self.backbone.learning_token or self.backbone.token
+        conditioning = Conditioning(text, **images, progress=embed(progress) if embed else None)
+        prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)
         return F.mse_loss(prediction.float(), target.float())
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The paper's recipe (section 3.3): S on keyframes, T on clips, then the text adapter, each with all else frozen."""
+"""The paper's stages (section 3.3): S on stills, T on clips, then the text adapter, each with all else frozen."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -33,13 +33,14 @@ from .output import check_extension, check_folder, claim, drop_spent_checkpoints
 from .page import write_progress_page
 from .progress import say
 from .record import EVENT_FILES, LOGS, PAGE, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
+from .rehearsal import rehearsal_for
 from .samples import held_out_clips
 from .stage import StageRun
 from .unused import unused_in_stage, unused_with_clips, warn_of_launcher_options, warn_of_unused
 from .video_footage import VideoFootage, buckets
 
 SHAPING = {"captions", "frame_choice", "clean", "windows", "keyframes", "held_out", "seed", "split", "eight_bit"}
-SHAPING |= {"mirror"}
+SHAPING |= {"mirror", "recipe", "rehearsal_share", "keep_prompts"}
 OUT_OF_MEMORY = (
     "Memory ran out. Lower micro_batch, width, height or frames, or set gradient_checkpointing or eight_bit."
 )
@@ -49,9 +50,9 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
     """Run the stages that `config.out` does not hold yet. Without `footage`, it comes from `config.data`."""
     # `accelerate launch --use_fsdp` sets this. Left set, it would make transformers load real weights into the first
     # process alone, and every process here encodes text.
-    if os.environ.pop("ACCELERATE_USE_FSDP", None) == "true":
-        config = config.model_copy(update={"fsdp": True})
+    sharded = os.environ.pop("ACCELERATE_USE_FSDP", None) == "true"
     config = config if overwrite else as_begun(config)
+    config = config.model_copy(update={"fsdp": True}) if sharded else config
     accelerator = start_accelerator(config)
     warn_of_launcher_options()
     if wants_fsdp(config) and not is_transformer(config.model):
@@ -61,6 +62,7 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         footage = footage or open_footage(config, model, config.cache_folder)
         introduce(config, model, footage)
         adapters = model.read_adapters(starting_adapters(config.start_from, config.model) if config.start_from else {})
+        rehearsal = rehearsal_for(config, model, footage, adapters)
         record = open_record(config.out, accelerator, overwrite, footage)  # last, so that a mistake discards nothing
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}
         for kinds in settings:
@@ -73,7 +75,8 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         with tracking(accelerator, record), if_memory_runs_out(OUT_OF_MEMORY):
             for kinds in settings:
                 adapters |= model.read_adapters({kind: adapter_path(config.out, kind) for kind in record.trained()})
-                run_stage(StageRun(kinds, config, model, footage, adapters, accelerator), settings[kinds], record)
+                stage = StageRun(kinds, config, model, footage, adapters, accelerator, rehearsal)
+                run_stage(stage, settings[kinds], record)
         if accelerator.is_main_process:
             write_progress_page(record, model)
         if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
@@ -85,8 +88,7 @@ def as_begun(config: Config) -> Config:
     """The command that began a run in version 1 must go on with it, though some defaults have changed."""
     if not ((config.out / RECORD).is_file() and Record.read(config.out).version_1):
         return config
-    unset = type(config).model_fields.keys() - config.model_fields_set
-    return config.model_copy(update={key: value for key, value in VERSION_1_SETTINGS.items() if key in unset})
+    return config.with_defaults(VERSION_1_SETTINGS)
 
 
 def tidy_cache(cache: Path, footage: Footage) -> None:
@@ -197,7 +199,7 @@ def settings_of(kinds: Sequence[AdapterKind], config: Config, model: Model, foot
         **footage_settings(footage.clips),
         "frames": model.frames,
         "size": list(model.size),
-        **config.model_dump(include=SHAPING),
+        **config.model_dump(mode="json", include=SHAPING),
         **config.stage(kinds[-1]).model_dump(exclude={"micro_batch"}),
         **{
             f"{kind}.{key}": value

@@ -30,7 +30,7 @@ SHARED = "style", *SOURCES, *(f"{key}_hash" for key in SOURCES)  # by all the ad
 ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of a stage and the next
 # Version 1's defaults, where they have changed.
 VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None, "text_encoder": None}
-VERSION_1_SETTINGS |= {"mirror": False, "held_out": 0.05}
+VERSION_1_SETTINGS |= {"mirror": False, "held_out": 0.05, "recipe": "paper"}
 CLIP_DIGITS, CLIPS_NAMED = 8, 5
 
 

@@ -34,6 +34,7 @@ class Sample:
     caption: str
     level: float  # of noise: uniform in [0, 1)
     noise_seed: int
+    progress: tuple[float, ...] | None = None  # of each latent frame, if the sample has a token
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,11 @@ class Sampler:
         return ["uniform", "window"] if clip.timelapse else ["window"]
 
     def views(self) -> list[View]:
-        views = list(dict.fromkeys(view for views in self.choices.values() for view in views))
+        views = list(dict.fromkeys(self.unmirrored_views()))
         return views + [view._replace(mirrored=True) for view in views if self.clips[view.clip].mirror]
+
+    def unmirrored_views(self) -> list[View]:
+        return [view for views in self.choices.values() for view in views]
 
     def captions(self) -> list[str]:
         """Every caption that a sample can have."""

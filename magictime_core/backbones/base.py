@@ -8,6 +8,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from ..diffusion.curves import Curve
 from ..diffusion.solvers import Denoiser
 from ..diffusion.stages import Stage
 from ..diffusion.steps import Step
@@ -25,6 +26,7 @@ class Prompts(NamedTuple):
     stages: Sequence[Stage]  # with their tags; a plain prompt is one stage
     negative: str | None  # None where there is no guidance
     official: bool  # read them as the authors' code does: as plain text, and cut if they are long
+    progress: Curve | None = None  # for adapters that learned it; None for an ordinary clip
 
 
 class Backbone(ABC):

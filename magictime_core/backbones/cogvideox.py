@@ -7,6 +7,7 @@ from diffusers.models.embeddings import get_3d_rotary_pos_embed
 from diffusers.pipelines.cogvideo.pipeline_cogvideox import get_resize_crop_region_for_grid
 from torch import Tensor, nn
 
+from ..diffusion.progress import in_patches
 from ..weights.kinds import AdapterKind
 from .local import Conditioning
 from .transformer import VideoTransformer
@@ -31,12 +32,13 @@ class CogVideoX(VideoTransformer):
         return self.blocks[kind] + "(q|k|v|attn_out|ff_proj|ff_out)$"
 
     def predict(self, noisy: Tensor, timesteps: Tensor, conditioning: Conditioning, temporal: bool = True) -> Tensor:
-        return self.denoiser(
-            hidden_states=noisy.transpose(1, 2).to(self.dtype),
-            encoder_hidden_states=conditioning.text.to(self.dtype),
-            timestep=timesteps,
-            image_rotary_emb=self.rotary_positions(*noisy.shape[2:]),
-        ).sample.transpose(1, 2)
+        with in_patches([self.denoiser.patch_embed], conditioning.progress):
+            return self.denoiser(
+                hidden_states=noisy.transpose(1, 2).to(self.dtype),
+                encoder_hidden_states=conditioning.text.to(self.dtype),
+                timestep=timesteps,
+                image_rotary_emb=self.rotary_positions(*noisy.shape[2:]),
+            ).sample.transpose(1, 2)
 
     def rotary_positions(self, frames: int, height: int, width: int) -> tuple[Tensor, Tensor] | None:
         """The 5B takes its positions from the caller; the 2B adds its own."""

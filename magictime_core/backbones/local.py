@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from ..diffusion.progress import Embed, ProgressToken, tokens_for
 from ..diffusion.prompts import Segment, weighted_segments
 from ..diffusion.solvers import Denoiser
 from ..diffusion.steps import Step
@@ -35,6 +36,7 @@ class Conditioning:
     image_latents: Tensor | None = None  # further input channels: which frames are known, and their latents
     image_features: Tensor | None = None  # [clips, pictures, tokens, width], from CLIP
     first_frame: Tensor | None = None  # a latent frame that is given without noise
+    progress: Tensor | None = None  # [clips, frames, width]: each latent frame's progress token
 
 
 PredictEach = Callable[[Tensor, Tensor, Sequence[Conditioning]], Sequence[Tensor]]
@@ -63,6 +65,8 @@ class LocalBackbone(Backbone):
         super().__init__(spec, device)
         self.precision, self.dtype, self.components, self.split = precision, precision.denoiser, components, split
         self.cpu_offload = False  # whether parts may wait in main memory; for generating alone
+        self.token = ProgressToken()  # of the adapters that are merged in
+        self.learning_token: Embed | None = None  # the trainer's, which takes its place
 
     @cached_property
     def denoiser(self) -> nn.Module:
@@ -79,6 +83,8 @@ class LocalBackbone(Backbone):
     def unload(self, part: Part) -> None:
         """Free a part, and with it any adapter merged into it."""
         vars(self).pop(part, None)
+        if part == "denoiser":
+            self.token, self.learning_token = ProgressToken(), None
 
     @abstractmethod
     def load(self, part: Part) -> nn.Module:
@@ -106,6 +112,9 @@ class LocalBackbone(Backbone):
         experts = list(zip(*map(self.copies, layers.values())))
         for copy in {"high": experts[:1], "low": experts[-1:], None: experts}[expert]:
             merge(adapter, dict(zip(layers, copy)), strength)
+        if adapter.kind == "temporal" and adapter.progress is not None:
+            adapter.check_token(self.token_width)
+            self.token = self.token.joined(adapter.progress.to(self.device), strength)
 
     def copies(self, layer: nn.Module) -> list[nn.Module]:
         """A layer in each expert, from high noise to low."""
@@ -118,6 +127,11 @@ class LocalBackbone(Backbone):
     @abstractmethod
     def targets(self, kind: AdapterKind) -> dict[str, nn.Module]:
         """The layers on which one stage of the recipe trains its adapter."""
+
+    @property
+    @abstractmethod
+    def token_width(self) -> int:
+        """Of the progress token."""
 
     # Text
 
@@ -168,7 +182,9 @@ class LocalBackbone(Backbone):
         named = [self.combine_stages(texts, points, latent_frames) if len(texts) > 1 else {"text": texts[0]}]
         if prompts.negative is not None:
             named.insert(0, {"text": self.encode_prompt(prompts.negative, prompts.official)})
-        return [Conditioning(**text, **images) for text in named]
+        embed, curve = self.learning_token or self.token, prompts.progress
+        tokens = tokens_for(embed, curve, latent_frames, self.device) if embed and curve else None
+        return [Conditioning(**text, **images, progress=tokens) for text in named]
 
     def prediction_function(self, x: Tensor, count: int) -> PredictEach:
         """How sampling predicts a clip like `x` under up to `count` conditions. A backbone may share work here."""

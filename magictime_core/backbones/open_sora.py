@@ -7,6 +7,7 @@ import torch
 from diffusers.models.embeddings import get_1d_sincos_pos_embed_from_grid
 from torch import Tensor, nn
 
+from ..diffusion.progress import in_patches
 from ..weights.kinds import AdapterKind
 from .catalogue import OPEN_SORA_FOLDERS, open_sora_folder
 from .causal_vae import CausalVAE
@@ -59,6 +60,9 @@ class OpenSoraPlan(VideoTransformer):
         if conditioning.text_bias is not None:
             bias = bias + conditioning.text_bias
         moving = temporal and frames > 1
-        output = self.denoiser(noisy.to(self.dtype), timesteps, text, bias[:, None], enable_temporal_attentions=moving)
+        with in_patches([self.denoiser.pos_embed], conditioning.progress):
+            output = self.denoiser(
+                noisy.to(self.dtype), timesteps, text, bias[:, None], enable_temporal_attentions=moving
+            )
         noise, _variance = output.sample.chunk(2, dim=1)
         return noise

@@ -126,6 +126,11 @@ class VideoTransformer(LocalBackbone):
         return {"temporal": rf"\.blocks\.({temporal})\.", "spatial": rf"\.blocks\.({spatial})\."}
 
     @property
+    def token_width(self) -> int:
+        config = self.repository.config(self.config_file, "num_attention_heads", "attention_head_dim")
+        return config["num_attention_heads"] * config["attention_head_dim"]
+
+    @property
     def text_tokens(self) -> int:
         assert self.spec.text_tokens
         return self.spec.text_tokens

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import CLIPImageProcessorPil, CLIPVisionModel, UMT5EncoderModel
 
+from ..diffusion.progress import in_patches
 from ..diffusion.schedules import TRAINING_STEPS
 from ..util.devices import spare_memory
 from ..weights.kinds import AdapterKind
@@ -119,7 +120,8 @@ class Wan(VideoTransformer):
         if conditioning.image_features is not None:
             inputs["encoder_hidden_states_image"] = conditioning.image_features.flatten(0, 1)
         inputs = {name: tensor.to(self.dtype) for name, tensor in inputs.items()}
-        with self.biased(conditioning.text_bias, tokens_per_frame(noisy)):
+        told = in_patches([each.patch_embedding for each in self.transformers()], conditioning.progress)
+        with told, self.biased(conditioning.text_bias, tokens_per_frame(noisy)):
             return self.denoiser(hidden_states=noisy.to(self.dtype), timestep=timesteps, **inputs)[0]
 
     @contextmanager

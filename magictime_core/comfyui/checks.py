@@ -9,7 +9,7 @@ from comfy.patcher_extension import CallbacksMP, WrapperExecutor, WrappersMP
 from comfy.samplers import KSAMPLER, CFGGuider, Sampler
 from torch import Tensor
 
-from . import messages, motion, text
+from . import messages, motion, progress, text
 from .models import spec_of
 from .schedule import has_own_schedule, objective_of
 
@@ -40,6 +40,7 @@ def checked_run(
     """Around any sampler, before the models are loaded."""
     guider, model = executor.class_obj, executor.class_obj.model_patcher
     warn_if_clip_bypassed(guider)
+    progress.check_asked(model, guider.conds)
     spec = spec_of(model)
     if isinstance(sampler, KSAMPLER):  # MagicTime Sampler makes these checks itself
         sides = latents.shape[2:] if latents.ndim == 5 else (len(latents), *latents.shape[2:])
@@ -74,7 +75,7 @@ def warn_if_clip_bypassed(guider: CFGGuider) -> None:
             "The prompt was encoded without this model's text adapter or tags, so the subject may hardly change. "
             "Connect the CLIP output of the last MagicAdapter Loader to Magic Text Encode."
         )
-    elif not found and needed.tags:
+    elif not found and needed.tags and not progress.token_of(guider.model_patcher):
         log.warning(
             f'The subject will hardly change unless the prompt begins with "{needed.tags}" and its CLIP comes from '
             "MagicAdapter Loader. Magic Text Encode adds those tags."

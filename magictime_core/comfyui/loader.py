@@ -26,7 +26,7 @@ from ..weights.lora import read_lora
 from ..weights.motion_files import read_motion_module, require_no_temporal
 from ..weights.recognise import identify, weights_in
 from ..weights.stack import Applied, kinds_to_fill, repeats
-from . import adapters, checks, folders, motion, stages, text
+from . import adapters, checks, folders, motion, progress, stages, text
 from .folders import AUTO, MINI, NONE, RELEASE, Slot
 from .models import backbone_of, card_of, note_few_steps
 from .schedule import objective_of, set_cogvideox_schedule, set_schedule
@@ -221,6 +221,10 @@ def denoiser_patchers(model: ModelPatcher) -> dict[str, ModelPatcher]:
 def apply(model: ModelPatcher, clip: CLIP, adapter: Adapter, identity: str, strength: float) -> None:
     patchers = {"text_encoders.": clip.patcher} if adapter.kind == "text" else denoiser_patchers(model)
     adapters.apply(adapter, identity, strength, patchers)
+    if adapter.kind == "temporal" and adapter.progress is not None:
+        if is_sd15 := adapter.backbone == "sd15":
+            adapter.check_token(card_of(model).architecture.text_width)
+        progress.add_token(model, adapter.progress, strength, is_transformer=not is_sd15)
 
 
 # The host drops a node's result whenever an input changes, so without these each new strength would read the files.

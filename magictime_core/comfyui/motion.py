@@ -22,6 +22,7 @@ from ..diffusion.solvers import finite
 from ..errors import MagicTimeError
 from ..ops.dispatch import best_ops
 from .layers import HostWeights, alteration
+from .progress import in_texts
 from .stages import Conds, per_frame
 
 log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ def foreign_patch(executor: WrapperExecutor, options: Options) -> str | None:
 def prepare(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, conds: Conds, **named: Any) -> Any:
     """Before any sampler. The host makes room in proportion to the batch, and uses this shape for nothing else."""
     roomier = [math.ceil(shape[0] * (1 + MOTION_ACTIVATIONS)), *shape[1:]]
-    return executor(model, roomier, per_frame(conds, shape[0]), **named)
+    return executor(model, roomier, in_texts(model, per_frame(conds, shape[0]), shape[0]), **named)
 
 
 def sample_clip(

@@ -8,12 +8,14 @@ from comfy.sd import CLIP
 
 from ..backbones.sd15 import text
 from ..diffusion import prompts
+from ..diffusion.progress import chosen_curve
 from ..diffusion.solvers import finite
 from ..diffusion.stages import ARROW, read_stages
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
 from .folders import AUTO
 from .models import CARD_KEY, default_negative
+from .progress import ASKED_KEY, CURVE_KEY
 from .stages import staged
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ def add_effects(patcher: ModelPatcher, new: TextEffects) -> None:
     patcher.set_attachments(EFFECTS_KEY, joined)
 
 
-def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official: bool) -> list[Any]:
+def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official: bool, curve: str = AUTO) -> list[Any]:
     """The prompt with its tags, stage by stage if it names stages."""
     if not prompts.checked(prompt).strip():
         raise MagicTimeError('The prompt is empty. Describe a change, such as "a red flower blooms".')
@@ -54,12 +56,14 @@ def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official
         log.warning("With official on, arrows are plain text. Turn it off to use stages.")
     tags = prompts.chosen_tags(choice, effects.tags)
     stages = () if official else read_stages(prompt, tags)
+    asked = None if curve.strip() in (AUTO, "") else curve
+    extras = {EFFECTS_KEY: effects, CURVE_KEY: chosen_curve(asked, tags, bool(stages)), ASKED_KEY: asked is not None}
     if not stages:
-        return encode(clip, prompts.with_tags(prompt, tags), official, {EFFECTS_KEY: effects})
+        return encode(clip, prompts.with_tags(prompt, tags), official, extras)
     encoder = next(iter(clip.tokenize("")))
     if encoder not in ("l", "umt5xxl"):
         raise MagicTimeError("Only SD1.5 and Wan can use stages in a prompt (->). Describe the change in sentences.")
-    encoded = [encode(clip, stage.text, official, {EFFECTS_KEY: effects}) for stage in stages]
+    encoded = [encode(clip, stage.text, official, extras) for stage in stages]
     return staged(encoded, [stage.point for stage in stages], relayed=encoder == "umt5xxl")
 
 

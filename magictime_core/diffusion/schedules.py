@@ -49,6 +49,10 @@ class Schedule(ABC):
     def add_noise(self, latents: Tensor, noise: Tensor, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The network's input, timesteps and target in training (eq. 3), from one draw in [0, 1) for each clip."""
 
+    @abstractmethod
+    def noisier(self, draws: Tensor, power: float) -> Tensor:
+        """Draws for `add_noise`, moved towards high noise by a `power` above 1."""
+
 
 @dataclass(frozen=True)
 class Discrete(Schedule):
@@ -104,6 +108,9 @@ class Discrete(Schedule):
         target = noise if self.prediction == "epsilon" else signal * noise - spread * latents
         return signal * latents + spread * noise, timesteps, target
 
+    def noisier(self, draws: Tensor, power: float) -> Tensor:
+        return draws**power
+
 
 _SD15 = Discrete()
 
@@ -144,3 +151,6 @@ class Flow(Schedule):
         times = self.shift * draws / (1 + (self.shift - 1) * draws)
         noisy = latents.lerp(noise, times.view(-1, *[1] * (latents.ndim - 1)).to(latents.dtype))
         return noisy, times * TRAINING_STEPS, noise - latents
+
+    def noisier(self, draws: Tensor, power: float) -> Tensor:
+        return draws ** (1 / power)

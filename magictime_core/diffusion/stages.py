@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from ..errors import MagicTimeError
+from .curves import ARROW, spread, text_and_point
 from .prompts import checked, with_tags
 
 MAX_STAGES = 32
 MASKED = -1e4  # a bias that hides a token from attention, and still fits in half precision
-ARROW = re.compile(r"--?>|→")
 SUBJECT_END = re.compile(r":\s")
-POINT = re.compile(r"@\s*(-?\d+(?:[.,]\d+)?)\s*(%?)[\s.,]*$")
 
 
 class Stage(NamedTuple):
@@ -33,6 +32,8 @@ def read_stages(prompt: str, tags: str = "") -> tuple[Stage, ...]:
         raise MagicTimeError(f"A prompt may have {MAX_STAGES} stages; this one has {len(others) + 1}.")
     *subject, first = split_outside_brackets(first, SUBJECT_END)
     texts, points = zip(*map(text_and_point, [first, *others]))
+    if not all(texts):
+        raise MagicTimeError('A stage of the prompt is empty. Write stages as "a closed bud -> in full bloom".')
     lead = f"{': '.join(subject).strip()}, " if subject else ""
     return tuple(Stage(with_tags(lead + text, tags), point) for text, point in zip(texts, spread(points)))
 
@@ -47,30 +48,6 @@ def split_outside_brackets(text: str, separator: re.Pattern[str]) -> list[str]:
             hidden[opened.pop() : place] = True
     cuts = [match.span() for match in separator.finditer(text) if not hidden[match.start()]]
     return [text[before[1] : after[0]] for before, after in pairwise([(0, 0), *cuts, (len(text), len(text))])]
-
-
-def text_and_point(stage: str) -> tuple[str, float | None]:
-    match = POINT.search(stage)
-    text = (stage[: match.start()] if match else stage).strip()
-    if not text:
-        raise MagicTimeError('A stage of the prompt is empty. Write stages as "a closed bud -> in full bloom".')
-    if not match:
-        return text, None
-    percent = float(match[1].replace(",", "."))
-    if not match[2] or not 0 <= percent <= 100:
-        raise MagicTimeError(f'The stage "{text[:40]}" needs a point from @0% to @100%, not {match[0].strip()[:20]}.')
-    return text, percent / 100
-
-
-def spread(given: Sequence[float | None]) -> list[float]:
-    """Stages without a point share the time between their neighbours evenly."""
-    known = {0: 0.0, len(given) - 1: 1.0} | {number: point for number, point in enumerate(given) if point is not None}
-    numbers, places = zip(*sorted(known.items()))
-    points = np.interp(range(len(given)), numbers, places).tolist()
-    if any(later <= earlier for earlier, later in pairwise(points)):
-        found = ", ".join(f"{100 * point:.4g}%" for point in points)
-        raise MagicTimeError(f"Each stage must come later than the one before, but these are at {found}.")
-    return points
 
 
 def stack_stages(embeddings: Sequence[Tensor]) -> Tensor:

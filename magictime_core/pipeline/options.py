@@ -84,6 +84,9 @@ class Request:
     preset: Preset = option(Preset, SAMPLING, "draft does about a third of the work, to try a prompt.", "standard")
     solver: SolverName | None = option(SolverName, SAMPLING, "Default: the model's, or a few-step LoRA's.")
     shift: float | None = option(float, SAMPLING, "Wan: higher spends more steps on the layout. Default: the model's.")
+    progress: str | None = option(
+        str, DIRECTING, 'How the change runs: even (the default), ease, reverse, loop, or as in "0 -> 1 @80% -> 1".'
+    )
     start_image: Picture | None = option(Path, DIRECTING, "A picture to start on.")
     end_image: Picture | None = option(Path, DIRECTING, "A picture to end on.")
     then: Sequence[str] = option(list[str], DIRECTING, "The prompt of a further chapter. Repeatable.", ())
@@ -97,6 +100,8 @@ class Request:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "then", tuple(as_list(self.then)))
+        if self.progress is not None:
+            object.__setattr__(self, "progress", str(self.progress))  # one value to hold may come as a number
         for name in PICTURES:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, Path(value))

@@ -16,6 +16,7 @@ from ..backbones.catalogue import spec_of
 from ..backbones.loading import load_backbone
 from ..backbones.local import LocalBackbone
 from ..backbones.spec import ModelSpec
+from ..diffusion.progress import NO_TOKEN
 from ..diffusion.prompts import chosen_tags, weighted_segments
 from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError
@@ -26,7 +27,7 @@ from ..weights.bases import resolve_base
 from ..weights.container import open_weights
 from ..weights.few_step import expert_of, few_step_sampling
 from ..weights.fingerprint import fingerprint, remember
-from ..weights.kinds import ADAPTER_KINDS
+from ..weights.kinds import ADAPTER_KINDS, TOKEN_KEY
 from ..weights.sources import adapters_in
 from ..weights.stack import Applied, choose_adapters
 from .clips import Generated, best_clip, chapters_of, describe_scores, unobserved, winning_seed
@@ -116,6 +117,8 @@ class Pipeline:
 
     def stream(self, request: Request, observe: Observer = unobserved) -> Video:
         """A video whose later chapters are sampled only as its frames are read, which can be done once."""
+        if request.progress is not None and not self.learned_progress:
+            raise MagicTimeError(NO_TOKEN)
         self.check_length(request)
         self.load()
         record, own, scores = self.record(request), settings_for(request, self.spec), []
@@ -170,6 +173,11 @@ class Pipeline:
     def tags(self) -> str:
         """What the adapters learned to see in front of a prompt."""
         return next(filter(None, (open_weights(each.path).metadata.get("tags") for each in self.adapters)), "")
+
+    @cached_property
+    def learned_progress(self) -> bool:
+        temporal = [each for each in self.adapters if each.kind == "temporal"]
+        return sum(each.strength for each in temporal if TOKEN_KEY in open_weights(each.path).shapes) > 0
 
     @cached_property
     def backbone(self) -> LocalBackbone:

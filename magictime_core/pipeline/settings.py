@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from ..backbones.base import Prompts
 from ..backbones.spec import ModelSpec, Settings
-from ..diffusion.prompts import checked, chosen_tags, weighted_segments, with_tags
+from ..diffusion.progress import chosen_curve
+from ..diffusion.prompts import TAGS, checked, chosen_tags, weighted_segments, with_tags
 from ..diffusion.schedules import TRAINING_STEPS, Flow
 from ..diffusion.stages import Stage, read_stages
 from ..diffusion.steps import Step, choose_steps
@@ -74,7 +75,8 @@ def prompts_for(request: Request, spec: ModelSpec, trained_tags: str) -> Prompts
     own, tags = settings_for(request, spec), chosen_tags(request.tags, trained_tags)
     stages = () if request.official else read_stages(request.prompt, tags)
     negative = own.negative if is_guided(own) else None
-    return Prompts(stages or [Stage(with_tags(request.prompt, tags), 0.0)], negative, request.official)
+    curve = chosen_curve(request.progress, tags, bool(stages))
+    return Prompts(stages or [Stage(with_tags(request.prompt, tags), 0.0)], negative, request.official, curve)
 
 
 def is_guided(settings: Settings) -> bool:
@@ -119,6 +121,7 @@ def check_choices(options: ModelChoice | Request) -> None:
 
 def check_values(request: Request) -> None:
     check_choices(request)
+    chosen_curve(request.progress, chosen_tags(request.tags, TAGS), staged=False)
     if len(request.then) >= MAX_CHAPTERS:
         raise MagicTimeError(f"A video may have {MAX_CHAPTERS} chapters; this one has {len(request.then) + 1:,}.")
     if request.restyle is not None and request.then:

@@ -49,6 +49,12 @@ class Adapter:
     source: str = "the adapter"  # the file's name, for messages
     # Whole changes to single parameters, by the parameter's name: `….norm3.weight`, `….o.bias`, `….modulation`.
     differences: dict[str, Tensor] = field(default_factory=dict)
+    progress: Tensor | None = None  # [knots, width]: the progress token at equal steps from 0 to 1
+    prompts: tuple[str, ...] = ()  # some that it knows, for further training to rehearse
+
+    def check_token(self, width: int) -> None:
+        if self.progress is not None and self.progress.shape[1] != width:
+            raise MagicTimeError(f"{self.source} was made for a model of another size: its token does not fit.")
 
     def check_fits(self, shapes: Mapping[str, torch.Size]) -> None:
         """Every change must find its place, with the same size: a skipped one would be a silent fault.

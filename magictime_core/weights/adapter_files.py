@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from ..errors import MagicTimeError
 from .adapter import Adapter, LoRA
 from .card import Architecture
 from .container import WeightFile, write_weights
-from .kinds import AdapterKind
+from .kinds import TOKEN_KEY, AdapterKind
 from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_key
 from .provenance import stated_scales, trained_on
 from .recognise import open_as
@@ -20,6 +21,7 @@ from .recognise import open_as
 Factors = dict[Role, Tensor]
 
 SD15 = Architecture()
+MAX_PROMPTS = 24
 
 
 def read_adapter(
@@ -41,13 +43,22 @@ def read_adapter(
 
 
 def read_own(file: WeightFile, kind: AdapterKind) -> Adapter:
-    layers = {}
-    for name, parts in read_factors(file, split_own_key).items():
+    layers, factor_shapes = {}, {key: shape for key, shape in file.shapes.items() if key != TOKEN_KEY}
+    for name, parts in read_factors(replace(file, shapes=factor_shapes), split_own_key).items():
         if "alpha" not in parts:
             raise MagicTimeError(f"{file.path} is incomplete: {name} needs one alpha.")
         scale = parts["alpha"].item() / len(parts["down"])
         layers[name] = LoRA(parts["down"], parts["up"], scale, parts.get("bias"))
-    return Adapter(kind, layers, **trained_on(file), source=str(file.path))
+    prompts = tuple(filter(None, file.metadata.get("prompts", "").split("\n")))[:MAX_PROMPTS]
+    return Adapter(kind, layers, **trained_on(file), source=str(file.path), progress=read_token(file), prompts=prompts)
+
+
+def read_token(file: WeightFile) -> Tensor | None:
+    if (shape := file.shapes.get(TOKEN_KEY)) is None:
+        return None
+    if len(shape) != 2 or shape[0] < 2:
+        raise MagicTimeError(f"{file.path} is damaged: {TOKEN_KEY} is not a table.")
+    return file.read([TOKEN_KEY])[TOKEN_KEY].to(torch.float32, copy=True)
 
 
 def read_foreign(file: WeightFile, kind: AdapterKind, architecture: Architecture, scale: float | None) -> Adapter:
@@ -127,4 +138,8 @@ def write_adapter(path: Path, adapter: Adapter) -> None:
         "tags": adapter.tags,
         "base": json.dumps(adapter.base),
     }
+    if adapter.prompts:
+        metadata["prompts"] = "\n".join(" ".join(prompt.split()) for prompt in adapter.prompts)
+    if adapter.progress is not None:  # without a token it stays version 1, which the first release reads too
+        tensors[TOKEN_KEY], metadata["format_version"] = adapter.progress, "2"
     write_weights(path, tensors, metadata)

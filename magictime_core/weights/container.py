@@ -19,7 +19,7 @@ from ..util.ownership import BLANK_SEAL, seal
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added an adapter's progress token; any other file is still written as version 1
 MAX_TENSORS = 100_000
 MAX_INDEX_BYTES = 16 << 20  # the list of tensors and the metadata, which are read into memory whole
 
@@ -209,7 +209,7 @@ def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[s
     copies = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
     if key := first_unusable(copies):
         raise MagicTimeError(f"{path} was not written: {key} holds values that are not finite.")
-    header = {"format": "magictime", "format_version": str(FORMAT_VERSION), **metadata, "seal": BLANK_SEAL}
+    header = {"format": "magictime", "format_version": "1", **metadata, "seal": BLANK_SEAL}
     with atomic(path) as scratch:
         scratch.write_bytes(save(copies, header))
         seal(scratch)

@@ -9,7 +9,7 @@ from typing import Any
 from .checkpoint import PREFIXES
 from .container import WeightFile
 from .few_step import expert_of, few_step_sampling
-from .kinds import ADAPTER_KINDS, TABLE_FRAMES
+from .kinds import ADAPTER_KINDS, TABLE_FRAMES, TOKEN_KEY
 from .models import read_card
 from .names import Role, split_lora_key, split_own_key, split_release_key
 from .provenance import contains_temporal, stated_scales, trained_on
@@ -78,6 +78,7 @@ def adapter_facts(file: WeightFile) -> dict[str, Any]:
     ranks = ranks_of(file, split_own_key if file.metadata else split_release_key)
     facts = {"layers": len(ranks), "ranks": sorted(set(ranks.values()))}
     if file.metadata:
+        facts["progress"] = TOKEN_KEY in file.shapes
         return {**facts, **trained_on(file), "scale": number_or_text(file.metadata.get("scale", "per layer"))}
     scales = set((stated_scales(file.path, ranks) or {}).values())
     return {**facts, "backbone": "sd15", "scale": "per layer" if len(scales) > 1 else max(scales, default=None)}

@@ -111,9 +111,7 @@ class DrawnFootage:
             self.encode([view for view in views if view not in self.encoded])
 
     def latents(self, views: Sequence[footage.View]) -> torch.Tensor:
-        for view in views:
-            if view not in self.encoded:
-                self.encode([view])
+        self.encode([view for view in dict.fromkeys(views) if view not in self.encoded])
         return torch.stack([self.encoded[view] for view in views])
 
     def images(self, views: Sequence[footage.View]) -> Images:

@@ -1,5 +1,6 @@
 # The paper's section 4.1, for many large GPUs. It gives no ranks, so those are ours.
 model: sd15
+recipe: paper
 frame_choice: dynamic
 clean: false
 mirror: false

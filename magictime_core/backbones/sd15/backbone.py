@@ -9,6 +9,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from ...diffusion.progress import in_text
 from ...diffusion.prompts import Segment
 from ...diffusion.solvers import finite
 from ...diffusion.stages import blend, stack_stages
@@ -108,6 +109,10 @@ class SD15(LocalBackbone):
         layers = weighted_layers(self.denoiser, "")
         return {name: layer for name, layer in layers.items() if any(mark in name for mark in marks)}
 
+    @property
+    def token_width(self) -> int:
+        return self.card.architecture.text_width
+
     def encode_text(self, prompts: Sequence[str]) -> Tensor:
         return text.encode(self.text_encoder, [text.tokenize([(prompt, 1.0)])[0] for prompt in prompts])
 
@@ -137,7 +142,8 @@ class SD15(LocalBackbone):
         net: Layer = self.denoiser
         forward = Forward(best_ops(self.device, self.dtype), gradient_checkpointing=self.gradient_checkpointing)
         latents = rearrange(noisy, "clip c f h w -> (clip f) c h w").to(self.dtype)
-        motion, words = net.motion_module if temporal else None, conditioning.text.to(self.dtype)
+        motion = net.motion_module if temporal else None
+        words = in_text(conditioning.text, conditioning.progress).to(self.dtype)
         prediction = forward.unet(net.diffusion_model, motion, latents, timesteps, words, noisy.shape[2])
         return rearrange(prediction, "(clip f) c h w -> clip c f h w", clip=len(noisy))
 
@@ -160,8 +166,9 @@ class SD15(LocalBackbone):
         predictor = self.predictor(keep=ample)
 
         def predict_each(noisy: Tensor, timesteps: Tensor, conditions: Sequence[Conditioning]) -> Sequence[Tensor]:
-            latents, rows = noisy.transpose(0, 1).to(self.dtype), max(len(each.text) for each in conditions)
-            texts = text.stack_texts([each.text.expand(rows, -1, -1) for each in conditions]).to(self.dtype)
+            words = [in_text(each.text, each.progress) for each in conditions]
+            latents, rows = noisy.transpose(0, 1).to(self.dtype), max(map(len, words))
+            texts = text.stack_texts([each.expand(rows, -1, -1) for each in words]).to(self.dtype)
             batches = [texts] if ample else texts.split(1)
             passes = [predictor(latents, timesteps, each.flatten(0, 1), len(latents), len(each)) for each in batches]
             return torch.cat(passes).transpose(0, 1).split(len(latents), 1)
