@@ -109,6 +109,7 @@ class Config(Settings):
     text: TextStage = TextStage()
 
     precision: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    autocast: bool = False  # multiply a float32 model's matrices in bfloat16, on a CPU that is built for it
     gradient_checkpointing: bool = False
     eight_bit: bool = False
     fsdp: bool = False

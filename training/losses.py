@@ -62,6 +62,7 @@ class Objective:
     embeddings: Embeddings | None  # None while the text encoder learns
     temporal: bool
     high_noise: float = 1.0
+    autocast: bool = False
 
     def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         alone = self.backbone.device.type == "mps"  # torch can crash if two threads use Apple's GPU at once
@@ -107,7 +108,8 @@ class Objective:
     ) -> Tensor:
         embed = self.backbone.learning_token or self.backbone.token
         conditioning = Conditioning(text, **images, progress=embed(progress) if embed else None)
-        prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)
+        with torch.autocast("cpu", torch.bfloat16, self.autocast):
+            prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)
         return F.mse_loss(prediction.float(), target.float())
 
     @cached_property

@@ -33,6 +33,7 @@ class Model:
         self.config, self.device, self.spec = config, device, spec_of(config.model)
         chosen = None if config.precision == "auto" else getattr(torch, config.precision)
         self.dtype = choose_precision(self.spec.family, device, chosen, training=True).denoiser
+        self.autocast = config.autocast and can_autocast(device, self.dtype)
         self.size_step, defaults = self.spec.size_step, self.spec.defaults
         self.frames = config.frames or defaults.frames
         self.size = config.width or defaults.width, config.height or defaults.height
@@ -106,6 +107,11 @@ class Model:
                     f"{self.spec.family} will not read the last {unread} tokens of its caption. Shorten it."
                 )
         return notes
+
+
+def can_autocast(device: torch.device, dtype: torch.dtype) -> bool:
+    """A CPU without bfloat16 instructions would be slower for it."""
+    return device.type == "cpu" and dtype == torch.float32 and torch.cpu._is_avx512_bf16_supported()
 
 
 def local_weights(config: Config) -> list[Path]:

@@ -183,6 +183,8 @@ def introduce(config: Config, model: Model, footage: Footage) -> None:
             say(f"{clip.name}: {clip.analysis.warning}")
     for name, note in model.cut_captions(footage.clips).items():
         say(f"{name}: {note}")
+    if config.autocast and not model.autocast:
+        warn_of_unused(config, iter([("autocast", "it needs float32, on a CPU with bfloat16 instructions")]))
     timelapses = sum(clip.timelapse for clip in footage.clips)
     clips = f"Time-lapses: {timelapses}. Ordinary clips: {len(footage.clips) - timelapses}."
     say(f"Training {config.model} with the {config.preset} preset. {clips}")

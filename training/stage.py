@@ -111,7 +111,9 @@ class StageRun:
         self.shown.prepare(self.backbone, self.sampler.views() + [sample.view for sample in self.tester.test_samples])
         network.release(self.backbone, "vae")
         embeddings = None if "text" in self.kinds else self.embed()
-        return Objective(self.backbone, self.shown, embeddings, self.temporal, self.stage.high_noise)
+        return Objective(
+            self.backbone, self.shown, embeddings, self.temporal, self.stage.high_noise, self.model.autocast
+        )
 
     def embed(self) -> Embeddings:
         adapter = stamp([Path(self.frozen["text"].source)]) if "text" in self.frozen else None

@@ -41,6 +41,11 @@ def unused_with_clips(config: Config, clips: Sequence[Clip]) -> Reasons:
     yield from unused_for_data(config, clips)
     yield from unused_for_watching(config, clips)
     yield from unused_in_stages(config, clips)
+    if config.recipe == "paper" or not config.start_from:
+        reason = "only the default recipe rehearses, and only with start_from"
+        yield from ((key, reason) for key in ("rehearsal_share", "keep_prompts"))
+    elif not config.rehearsal_share:
+        yield "keep_prompts", "rehearsal_share is 0"
     if not is_transformer(config.model) or "open-sora" in config.model.lower():
         yield "split", "this model has separate layers for space and time"
     if PartialState().num_processes == 1:
@@ -64,7 +69,7 @@ def unused_for_data(config: Config, clips: Sequence[Clip]) -> Reasons:
         yield "keyframes", "only a spatial stage of its own learns from stills"
     if config.clean and config.frame_choice != "change":
         yield "clean", "only frame_choice change cleans frames"
-    if config.frame_choice == "uniform":
+    if config.frame_choice == "uniform" and config.recipe == "paper":
         yield "windows", "frame_choice is uniform"
 
 
@@ -106,6 +111,10 @@ def unused_in_stage(
 ) -> Reasons:
     """`adapters` are those that the stage starts with, and `tags` what it puts in front of captions."""
     stage = config.stage(kinds[-1])
+    if config.recipe == "paper" and any(
+        each.progress is not None for each in adapters.values() if each.kind == "temporal"
+    ):
+        yield "recipe", "the adapters to start from have learned progress, so they go on being told it"
     if tags and not stage.tagged:
         yield f"{kinds[-1]}.tagged", "an adapter in use has learned with tags, so this stage needs them too"
     if not tags and stage.untagged_share:

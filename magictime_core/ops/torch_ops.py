@@ -64,7 +64,10 @@ def layer_norm(x: Tensor, norm: Norm, add: Tensor | None = None, positions: Tens
 
 def attention(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
     q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q, k, v))
-    y = attention_in_slices(q, k, v) if q.is_mps else F.scaled_dot_product_attention(q, k, v)
+    if q.is_cpu and torch.is_autocast_enabled("cpu") and q.shape[2] * k.shape[:3].numel() <= MAX_SCORES:
+        y = (q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1) @ v  # in bfloat16, torch's fused kernel is far slower
+    else:
+        y = attention_in_slices(q, k, v) if q.is_mps else F.scaled_dot_product_attention(q, k, v)
     return y.transpose(1, 2).flatten(2)
 
 

@@ -86,7 +86,7 @@ def test_joint_stages(joint, groups):
         ("text: {learning_rate: .nan}", "finite"),
         ("preset: huge", "no preset called huge"),
         ("joint: true\nstages: [text]", "joint must name"),
-        ("version: 2", "format version 2"),
+        ("version: 3", "format version 3"),
         ("", "holds no settings"),
         ("text:\n\trank: 4", "not valid YAML"),
         ('data: "C:\\Users\\me"', "without double quotes"),

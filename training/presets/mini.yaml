@@ -3,6 +3,7 @@ model: mini
 precision: float32
 crop_to_size: true  # it knows one size, and unlearns its subjects at any other
 progress:
+  autocast: true
   windows: 1
   spatial: {steps: 600, batch: 32, micro_batch: 256, rank: 16, learning_rate: 6.0e-3, warmup: 10, decay: linear}
   temporal: {steps: 400, batch: 2, micro_batch: 64, rank: 24, learning_rate: 4.0e-3, warmup: 10, decay: linear}
