@@ -63,7 +63,7 @@ def write_clips(folder):
 def quick(model, data, out, steps=3, stage=None, **settings):
     each = {"steps": steps, "batch": 3, "micro_batch": 2, "rank": 4, "learning_rate": 1e-2, **(stage or {})}
     plain = {"preset": "mini", "windows": 2, "keyframes": 2, "tracker": "none", "preview_every": 0}
-    plain |= {"crop_to_size": False, "held_out": 0, "mirror": False, "keep_steps": 0}
+    plain |= {"crop_to_size": False, "held_out": 0, "mirror": False, "keep_steps": 0, "autocast": False}
     stages = {kind: {**each, **settings.pop(kind, {})} for kind in ADAPTER_KINDS}
     return {"model": str(model), "data": str(data), "out": str(out), **plain, **stages, **settings}
 
