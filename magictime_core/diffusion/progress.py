@@ -83,6 +83,8 @@ def in_patches(layers: Iterable[nn.Module], tokens: Tensor | None) -> Iterator[N
         assert tokens is not None
         own = tokens.to(patches)
         if patches.ndim == 5:  # Wan: [clips, width, frames, rows, columns]
+            if patches.shape[2] != own.shape[1]:
+                raise MagicTimeError("Adapters that learned progress need the whole clip, not context windows of it.")
             return patches + own.transpose(1, 2)[..., None, None]
         if len(inputs) == 1:  # Open-Sora-Plan: [clips · frames, patches, width]
             return patches + own.flatten(0, 1)[:, None]

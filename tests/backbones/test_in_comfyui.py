@@ -1,6 +1,7 @@
 """Trained adapters on ComfyUI's own Wan and CogVideoX predict what they predict in the trainer."""
 
 import logging
+import re
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from magictime_core.backbones.local import Conditioning
 from magictime_core.diffusion.prompts import TAGS, with_tags
 from magictime_core.weights.adapter_files import read_adapter
-from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.kinds import ADAPTER_KINDS, TOKEN_KEY
 from magictime_core.weights.recognise import find_adapters
 from tests.backbones.seeded import seeded
 from tests.harness.host_transformers import host_clip, host_model
@@ -88,7 +89,7 @@ def test_comfyui_predicts_what_the_trainer_does(host, small, trained, caplog, na
     with caplog.at_level(logging.WARNING):
         for file in names.values():
             stock = host.call("LoraLoader", model=stock[0], clip=stock[1], lora_name=file)
-    assert "not loaded" not in caplog.text.lower()
+    assert set(re.findall(r"not loaded:? (\S+)", caplog.text.lower())) == {TOKEN_KEY}  # which only our loader reads
     assert_agrees(stock, ADAPTER_KINDS)
 
 

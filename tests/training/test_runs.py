@@ -163,7 +163,7 @@ def test_slow_steps_are_saved_before_their_turn(tmp_path, monkeypatch):
 
 
 def test_the_held_out_loss_is_the_same_test_for_every_recipe(run):
-    shared = {"overwrite": True, "stages": ["temporal"], "steps": 1, "held_out": 0.25}
+    shared = {"overwrite": True, "stages": ["temporal"], "steps": 1, "held_out": 0.25, "recipe": "paper"}
     other = {"frame_choice": "window", "windows": 1, "temporal": {"caption_dropout": 1}}
     first, second = (run(**shared, **each).stages["temporal"]["result"]["held_out"][0] for each in ({}, other))
     assert first == second
@@ -178,7 +178,8 @@ def test_mini_crops_every_clip_to_the_size_that_it_knows(clips):
 def test_continuing_gives_files_that_replace_the_earlier_ones(run, unbroken):
     out = run(start_from=str(unbroken), stages=["temporal"], steps=1, temporal={"learning_rate": 1e-5, "rank": 9}).out
     before, after = weights_in(unbroken), weights_in(out)
-    torch.testing.assert_close(after, before, atol=2e-5, rtol=0)
+    for name in before:  # the token is the sum of many weights' steps
+        torch.testing.assert_close(after[name], before[name], atol=5e-3 if "token" in name else 2e-5, rtol=0)
     assert {name.split("_")[0] for name in before if not before[name].equal(after[name])} == {"temporal"}
     assert read_adapter(adapter_path(out, "temporal"), "temporal").tags == TAGS
     assert load_config(None, {"start_from": str(out)}).model == load_config(None, {"start_from": str(unbroken)}).model
@@ -209,7 +210,7 @@ def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch)
 
     def encodings(**changes):
         encoded.clear()
-        run(overwrite=True, data=data, stages=["spatial"], steps=1, cache=None, **changes)
+        run(overwrite=True, data=data, stages=["spatial"], steps=1, cache=None, recipe="paper", **changes)
         return len(encoded)
 
     assert (encodings(), encodings()) == (6, 0)
