@@ -205,8 +205,8 @@ def test_joint_training_in_eight_bits_with_checkpointing(run):
 
 
 def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch):
-    data, encoded, encode = shutil.copytree(clips, tmp_path / "clips"), [], SD15.encode_video
-    monkeypatch.setattr(SD15, "encode_video", lambda self, pixels: encoded.append(1) or encode(self, pixels))
+    data, encoded, encode = shutil.copytree(clips, tmp_path / "clips"), [], SD15.encode
+    monkeypatch.setattr(SD15, "encode", lambda self, pixels: encoded.append(1) or encode(self, pixels))
 
     def encodings(**changes):
         encoded.clear()
