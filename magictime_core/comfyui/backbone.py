@@ -87,7 +87,7 @@ class HostBackbone(Backbone):
         return images
 
     def condition(self, prompts: Prompts, images: Images, latent_frames: int) -> Conditions:
-        added = {}
+        added: dict[str, Any] = {}
         if "image_latents" in images:
             known, latents = images["image_latents"].tensor_split([self.spec.temporal_ratio], 1)
             added |= {"concat_mask": 1 - known, "concat_latent_image": self.to_samples(latents[0])}

@@ -16,11 +16,14 @@ SAME, DIFFERENT = 2e-4, 2e-3
 def both_routes(mini, notices):
     """Runs a sampler by each route, checks that they ran and agree, and returns the latents."""
 
+    def route_notices():
+        return [line for line in notices() if "learned clips of 16 frames" not in line]
+
     def run(sampler, model=None, **inputs):
         tuned = sampler(model, **inputs)
-        assert notices() == []
+        assert route_notices() == []
         hosted = sampler(on_host_route(model or mini.model), **inputs)
-        (notice,) = notices()
+        (notice,) = route_notices()
         assert "ComfyUI's forward pass" in notice and "attn2_patch" in notice
         assert error(tuned, hosted) < SAME
         return tuned

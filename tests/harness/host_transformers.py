@@ -40,11 +40,13 @@ def host_model(family, transformer, operations=None, weights=None):
 
 def host_clip(family, encoder, tokenizer):
     import comfy.sd
-    from comfy.text_encoders import cogvideo, wan
+    from comfy.text_encoders import wan
 
     if family == "wan":
         name, target = "umt5xxl", SimpleNamespace(params={}, clip=wan.te(), tokenizer=wan.WanT5Tokenizer)
     else:
+        from comfy.text_encoders import cogvideo  # which the oldest ComfyUI lacks
+
         name = "t5xxl"
         target = SimpleNamespace(params={}, clip=cogvideo.cogvideo_te(), tokenizer=cogvideo.CogVideoXTokenizer)
     keys = "d_model", "d_kv", "d_ff", "num_heads", "num_layers", "vocab_size"
@@ -78,10 +80,11 @@ def host_vae(variant, folder):
     """A VAE for the host with the weights of the one in `folder`, which is first rewritten to fit the host's."""
     import comfy.sd
     from comfy.latent_formats import Wan22
-    from comfy.ldm.cogvideo import vae as cogvideo
     from comfy.ldm.wan.vae import WanVAE
 
     if variant.startswith("cog"):
+        from comfy.ldm.cogvideo import vae as cogvideo
+
         narrow = partial(cogvideo.AutoencoderKLCogVideoX, block_out_channels=[8] * 4, layers_per_block=1, groups=2)
         with patch.object(cogvideo, "AutoencoderKLCogVideoX", narrow):  # the host does not read widths from the file
             return comfy.sd.VAE(AutoencoderKLCogVideoX.from_pretrained(folder).state_dict())

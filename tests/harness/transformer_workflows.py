@@ -55,7 +55,8 @@ class SmallTransformer:
         kind = diffusers.WanImageToVideoPipeline if self.from_pictures else kinds[self.family]
         self.pipeline = kind(**self.parts(folder))
         self.pipeline.set_progress_bar_config(disable=True)
-        self.picture = Image.effect_noise((self.SIDE, self.SIDE), 50).convert("RGB")
+        # One colour, since the host and diffusers round differently as they resize a picture for CLIP.
+        self.picture = Image.new("RGB", (self.SIDE, self.SIDE), (200, 90, 30))
 
     def parts(self, folder):
         import transformers
