@@ -35,10 +35,13 @@ class History(BaseModel):
     snapshots: list[Snapshot] = []  # in the order of their taking
 
     def rewind(self, stage: str, step: int) -> list[Snapshot]:
-        """Forget what came after the step that a stage resumes from. Returns the snapshots that went."""
+        """Forget what came after the step that a stage resumes from. From 0, its settings may be new: forget all.
+
+        Returns the snapshots that went.
+        """
         for curves in self.losses, self.held_out:
             curves[stage] = {at: value for at, value in curves.get(stage, {}).items() if at <= step}
-        later = [each for each in self.snapshots if each.stage == stage and each.step > step]
+        later = [each for each in self.snapshots if each.stage == stage and (each.step > step or not step)]
         self.snapshots = [each for each in self.snapshots if each not in later]
         return later
 

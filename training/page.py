@@ -1,6 +1,7 @@
 """`progress.html`: the previews side by side, the losses and the score, and how to use any step. It holds no paths."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -36,6 +37,7 @@ def write_progress_page(record: Record, model: Model, running: tuple[str, int] |
     planned = {"+".join(kinds): config.stage(kinds[-1]).steps for kinds in config.groups()}
     values = {
         "running": running,
+        "now": time.strftime("%Y-%m-%d %H:%M"),
         "planned": planned,
         "done": {name: stage["settings"]["steps"] for name, stage in record.finished().items()},
         "model": model.base["model"],
@@ -65,7 +67,6 @@ def generate_options(model: Model) -> str:
         "--size {}x{}".format(*model.size): model.size != (defaults.width, defaults.height),
         "--start-image first.jpg": spec.start_image == "required",
         "--end-image last.jpg": spec.end_image == "required",
-        "--out clip.mp4": True,
     }
     return " ".join(option for option, needed in options.items() if needed)
 

@@ -30,8 +30,11 @@ DECODING_PASSES = 4  # the VAE's work for one clip, in passes of the denoiser
 
 def most_alike(prompts: Iterable[str], caption: str) -> str | None:
     """New captions overwrite first the prompts that share their words."""
-    words = set(re.findall(r"\w{3,}", caption.lower()))
-    return max(prompts, key=lambda prompt: len(words.intersection(re.findall(r"\w+", prompt.lower()))), default=None)
+
+    def shared_letters(prompt: str) -> int:
+        return sum(map(len, set(re.findall(r"\w+", prompt.lower())) & set(re.findall(r"\w+", caption.lower()))))
+
+    return max(prompts, key=shared_letters, default=None)
 
 
 class Previewer:

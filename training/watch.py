@@ -73,9 +73,9 @@ class Watcher:
                     remove_snapshot(self.out, snapshot)
         if reading:
             self.record_loss(step, reading)
-        if self.config.evaluate_every and self.is_due(step, self.config.evaluate_every):
-            self.test(step)
         taking = not self.history.snapshots or (step > 0 and self.is_due(step, self.snapshot_every))
+        if taking or self.is_due(step, self.config.evaluate_every):
+            self.test(step)
         if taking and all((each.stage, each.step) != (self.run.name, step) for each in self.history.snapshots):
             self.take_snapshot(step)
         if self.is_main and (beginning or taking or time.monotonic() - self.published_at > SECONDS_BETWEEN_PAGES):

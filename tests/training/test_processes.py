@@ -50,7 +50,9 @@ def test_a_killed_run_resumes_to_the_same_weights(settings, run, tmp_path):
 
 @on_linux
 def test_two_processes_match_one(settings, unbroken, tmp_path):
-    document = on_two_processes(config_file(tmp_path / "run.yaml", settings(cache=None)), "--multi_gpu")
+    document = on_two_processes(
+        config_file(tmp_path / "run.yaml", settings(cache=None, preview_every=3)), "--multi_gpu"
+    )
     assert {stage["result"]["processes"] for stage in document["stages"].values()} == {2}
     assert_near(tmp_path / "out", unbroken)
 
@@ -61,8 +63,10 @@ def test_fsdp_matches_one_process(settings, run, tmp_path):
     shape = {"frames": 5, "width": 32, "height": 32}
     shared = {"model": model, "gradient_checkpointing": True, "eight_bit": True, "held_out": 0.25, "steps": 2, **shape}
     alone = run(out=tmp_path / "alone", **shared).out
-    file = config_file(tmp_path / "run.yaml", settings(**shared))
-    assert on_two_processes(file, "--use_fsdp")["stages"]["temporal"]["result"]["sharded"]
+    file = config_file(tmp_path / "run.yaml", settings(**shared, preview_every=None, keep_steps=1))
+    document = on_two_processes(file, "--use_fsdp")
+    assert document["stages"]["temporal"]["result"]["sharded"]
+    assert [len(each["previews"]) for each in document["history"]["snapshots"]] == [1] * 4
     assert_near(tmp_path / "out", alone)
 
 

@@ -176,7 +176,10 @@ def test_training_outlasts_a_preview_that_runs_out_of_memory(run, monkeypatch):
 
 
 def test_the_old_prompt_is_the_one_most_at_risk():
-    assert previews.most_alike(["a red flower blooms", "a tower is built"], "A tower turns blue.") == "a tower is built"
+    assert (
+        previews.most_alike(["a red flower blooms", "a tower is built"], "A red tower turns blue.")
+        == "a tower is built"
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
