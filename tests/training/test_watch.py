@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -60,6 +61,11 @@ def steps_in(out):
     return sorted(path.name for path in (out / "steps").iterdir())
 
 
+def stop_after(write, *arguments):
+    write(*arguments)
+    raise KeyboardInterrupt
+
+
 def sampler(clips, **changes):
     config = load_config(None, {"temporal": {"batch": 2000}, **changes})
     return Sampler("temporal", clips, range(len(clips)), config, config.temporal, 16, "")
@@ -104,13 +110,8 @@ def test_an_extension_resumes_exactly_wherever_it_stops(run, out, watched, tmp_p
     assert steps_in(unbroken.out) == ["spatial-000002", "spatial-000004", "temporal-000002", "temporal-000004"]
 
     for module, name in (loop, "save_checkpoint"), (recipe, "write_adapter"):
-
-        def and_stop(*arguments, write=getattr(module, name)):
-            write(*arguments)
-            raise KeyboardInterrupt
-
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(module, name, and_stop)
+            patch.setattr(module, name, partial(stop_after, getattr(module, name)))
             run(**longer)
         assert run(**WATCHED).steps_done("spatial") == 2 and (out / "checkpoints/spatial.safetensors").exists()
     run(**longer)
