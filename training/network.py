@@ -9,7 +9,7 @@ from accelerate import PartialState
 from torch import nn
 
 from magictime_core.backbones.local import LocalBackbone, Part
-from magictime_core.weights.adapter import Adapter, LoRA
+from magictime_core.weights.adapter import Adapter, LoRA, shapes_of
 from magictime_core.weights.kinds import AdapterKind
 
 from .adapters import OutputLoRA, TrainableLoRA, attach, new_lora, store_in_eight_bits
@@ -42,9 +42,7 @@ def starting_loras(
     """An earlier adapter's layers go on at their own rank and scale. The stage's other targets start at zero."""
     factors = {}
     if start:
-        start.check_fits(
-            {name: layer.get_parameter("weight").shape for name, layer in backbone.layers(part_of(kind)).items()}
-        )
+        start.check_fits(shapes_of(backbone.layers(part_of(kind))))
         factors = {name: TrainableLoRA(change, backbone.device) for name, change in start.layers.items()}
     on_output = kind == "spatial" and config.spatial.form == "output"
     for name, layer in backbone.targets(kind).items():
@@ -81,7 +79,7 @@ def set_up(backbone: LocalBackbone, kinds: Sequence[AdapterKind], adapters: Adap
 
 def is_worth_packing(layer: nn.Module) -> bool:
     """The narrow layers at a network's two ends are the most sensitive, and hold next to nothing."""
-    return min(layer.get_parameter("weight").shape[:2]) >= 32
+    return isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and min(layer.weight.shape[:2]) >= 32
 
 
 def wants_fsdp(config: Config) -> bool:

@@ -92,7 +92,7 @@ def read_player(path: Path, _modified: int) -> dict[str, Any]:
         frames = np.stack([frame.convert("RGB").resize((width, height)) for frame in ImageSequence.Iterator(gif)])
     numbers = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).round().astype(int)
     return {
-        "sheet": sprite_sheet(frames[numbers]),
+        "sheet": sprite_sheet(frames[numbers], quality=85),
         "frames": " ".join(map(str, numbers)),
         "width": width,
         "height": height,

@@ -1,7 +1,6 @@
 """Footage from video files and folders of photos: checked, analysed, bucketed, and cached as latents."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +13,10 @@ from torch import Tensor
 from magictime_core.backbones.base import Images
 from magictime_core.backbones.catalogue import SD15_MIN_SIDE
 from magictime_core.backbones.local import LocalBackbone
-from magictime_core.dataset.manifest import CaptionedClip, read_manifest
+from magictime_core.dataset.manifest import CaptionedClip, read_manifest, read_weight
 from magictime_core.dataset.store import clip_key
 from magictime_core.diffusion.prompts import checked
 from magictime_core.errors import MagicTimeError
-from magictime_core.util.tables import Row
 from magictime_core.util.threads import ahead, usable_cores
 from magictime_core.video import clips
 from magictime_core.video.analysis import VERSION, Analysis, analyse_thumbnails, read_clean
@@ -68,17 +66,6 @@ def scan(clip: clips.Clip, cascade: Cascade, find_change: bool) -> tuple[Tensor,
 
 def selection_of(clip: clips.Clip) -> str:
     return digest(clip.start, clip.stop, clip.crop, [file.stat().st_size for file in clip.files() or [clip.path]])
-
-
-def read_weight(row: Row) -> float:
-    """A spreadsheet may write a decimal comma. Before three digits it could as well mark thousands."""
-    match = re.fullmatch(r"(\d+(?:,\d{1,2})?|\d*\.\d+|0,\d+) ?[x×]?", row["weight"] or "1", re.IGNORECASE)
-    if match and 0.01 <= (weight := float(match[1].replace(",", "."))) <= 100:
-        return weight
-    raise MagicTimeError(
-        f"{row.where}: weight must be empty or a number from 0.01 to 100, such as 1.5, not {row['weight'][:40]!r}. "
-        "To leave a clip out, write no under keep."
-    )
 
 
 class VideoFootage:

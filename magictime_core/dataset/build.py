@@ -155,7 +155,7 @@ def _row(each: Candidate, answers: Answers | None, options: Options, ledger: Led
         return row
     row |= {"start_frame": str(each.shot.start), "stop_frame": str(each.shot.stop)}
     row |= {"crop": " ".join(map(str, each.shot.crop or ())), "category": each.video.category}
-    row["kind"] = each.video.kind or "timelapse"
+    row |= {"kind": each.video.kind or "timelapse", "weight": each.video.weight}
     if _has_own_caption(each, options):
         return row | {"name": each.video.caption, "captioned_by": "source"}
     if not (answers and options.captioner):

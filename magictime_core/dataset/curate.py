@@ -37,6 +37,7 @@ class Metadata:
     category: str = ""
     published: bool = False  # it comes from a video site, and is not the user's own footage
     unwanted: bool = False  # the user's table has `no` under `keep`
+    weight: str = ""  # as the user's table has it; the trainer reads it
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ def metadata_in(row: Row, labelled: bool) -> Metadata:
         row.first("category", "main_category"),
         published=views is not None or bool(row["hashtags"] or HASHTAG.search(title)),
         unwanted=read_keep(row) == "no",
+        weight=row["weight"],
     )
 
 

@@ -22,7 +22,7 @@ from .spreadsheets import is_mangled
 REJECTED_TABLE = "rejected.csv"
 # Ours comes first, because a byte-order mark would spoil the first name for other trainers.
 COLUMNS = ["magictime_format", "videoid", "file", "name", "kind", "is_transmit", "category", "title"]
-COLUMNS += ["start_frame", "stop_frame", "crop", "captioned_by", "reasoning"]
+COLUMNS += ["start_frame", "stop_frame", "crop", "captioned_by", "reasoning", "weight"]
 REJECTED_COLUMNS = ("magictime_format", "videoid", "keep", "reason", *COLUMNS[2:])
 DERIVED = ("magictime_format", "videoid", "is_transmit", "reason", "captioned_by", "reasoning")
 LOST = "no longer a shot: its video or the cut settings changed"

@@ -37,7 +37,7 @@ CHRONOMAGIC_TABLE = "caption/ChronoMagic_train.csv"
 KINDS: dict[str, Kind] = {"timelapse": "timelapse", "metamorphic": "timelapse", "ordinary": "ordinary"}
 ANSWERS = dict.fromkeys(("yes", "y", "x", "1", "true"), "yes") | dict.fromkeys(("no", "n", "0", "false"), "no")
 RANGE_COLUMNS = "start_frame", "stop_frame", "crop"
-CLIP_COLUMNS = (*RANGE_COLUMNS, "kind", "is_transmit", "keep", "title", "category", "main_category")
+CLIP_COLUMNS = (*RANGE_COLUMNS, "kind", "is_transmit", "keep", "weight", "title", "category", "main_category")
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,19 @@ def read_keep(row: Row) -> str:
     if (keep := row["keep"].lower()) and keep not in ANSWERS:
         raise MagicTimeError(f"{row.where}: keep must be yes, no or empty, not {keep[:40]!r}.")
     return ANSWERS.get(keep, "")
+
+
+def read_weight(row: Row) -> float:
+    """How often training draws the clip. A comma is a decimal one, but before three digits it could mark thousands."""
+    match = re.fullmatch(
+        r"(\d+(?:,\d{1,2})?|\d*\.\d+(?:e[+-]\d\d?)?|0,\d+) ?[x×]?", row["weight"] or "1", re.IGNORECASE
+    )
+    if match and 0.01 <= (weight := float(match[1].replace(",", "."))) <= 100:
+        return weight
+    raise MagicTimeError(
+        f"{row.where}: weight must be empty or a number from 0.01 to 100, such as 1.5, not {row['weight'][:40]!r}. "
+        "To leave a clip out, write no under keep."
+    )
 
 
 def read_crop(row: Row) -> Box | None:

@@ -47,12 +47,12 @@ class Preview(BaseModel):
     source_frames: int
 
 
-def sprite_sheet(frames: np.ndarray) -> str:
+def sprite_sheet(frames: np.ndarray, quality: int = 65) -> str:
     """uint8 [frames, height, width, 3] as one picture in a data URL, for the `frame-player` of player.html."""
     columns = min(len(frames), SHEET_COLUMNS)
     padded = np.pad(frames, [(0, -len(frames) % columns), (0, 0), (0, 0), (0, 0)])
     sheet = np.vstack([np.hstack(list(row)) for row in padded.reshape(-1, columns, *frames.shape[1:])])
-    return f"data:image/webp;base64,{encode_picture(sheet, WebPImageFile.format, quality=65, method=0)}"
+    return f"data:image/webp;base64,{encode_picture(sheet, WebPImageFile.format, quality=quality, method=0)}"
 
 
 def preview(clip: Clip, timelapse: bool, longest: int, store: Store) -> Preview:

@@ -17,6 +17,7 @@ from benchmarks.random_transformers import write_small
 from magictime_core import Pipeline
 from magictime_core.backbones.loading import load_backbone
 from magictime_core.backbones.transformer import VideoTransformer
+from magictime_core.dataset.manifest import read_weight
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.tables import Row
 from magictime_core.video.clips import Clip as VideoClip
@@ -33,7 +34,7 @@ from training.history import History, Snapshot
 from training.mirroring import may_mirror
 from training.record import Record, adapter_path
 from training.samples import Sampler, held_out_clips
-from training.video_footage import VideoFootage, read_weight
+from training.video_footage import VideoFootage
 
 PROMPT = 'a <b>bar</b> & "</script><img src=x>" grows'
 WATCHED = {"stages": ["spatial", "temporal"], "steps": 2, "preview_every": 1, "keep_steps": 4, "held_out": None}
@@ -159,10 +160,11 @@ def test_a_model_that_joins_pictures_previews_with_its_text_encoder_unloaded(run
     model, loaded, load = write_small(tmp_path / "wan", "wan2.1-flf2v-14b"), [], VideoTransformer.load
     monkeypatch.setattr(VideoTransformer, "load", lambda self, part: loaded.append(part) or load(self, part))
     shape = {"frames": 5, "width": 32, "height": 32, "stages": ["temporal"], "steps": 1}
-    record = run(model=model, preview_every=None, **shape)
+    record = run(model=model, preview_every=None, eight_bit=True, **shape)
     assert [len(each.previews) for each in record.history.snapshots] == [1, 1]
     assert "text_encoder" not in loaded[loaded.index("denoiser") :]
     assert "--end-image" in (record.out / "progress.html").read_text(encoding="utf-8")
+    assert run(model=model, eight_bit=True, **shape | {"steps": 2}).steps_done("temporal") == 2
 
 
 @pytest.mark.slow
