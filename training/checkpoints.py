@@ -22,7 +22,11 @@ def save_checkpoint(
 ) -> None:
     tensors = {f"weight/{name}": parameter.data for name, parameter in parameters.items()}
     for moment in MOMENTS:
-        tensors |= {f"{moment}/{name}": optimiser.state[parameter][moment] for name, parameter in parameters.items()}
+        tensors |= {
+            f"{moment}/{name}": optimiser.state[parameter][moment]
+            for name, parameter in parameters.items()
+            if parameter.requires_grad
+        }
     updates = int(next(iter(optimiser.state.values()))["step"])  # a step whose gradients overflow makes none
     counts = {"step": str(step), "updates": str(updates), "scaler": json.dumps(scaler.state_dict())}
     write_weights(path, tensors, {"kind": "training state", "format_version": str(FORMAT), **counts})
@@ -47,6 +51,8 @@ def restore_checkpoint(
                 scaler.load_state_dict(scaling)
             for name, parameter in parameters.items():
                 parameter.data.copy_(file.get_tensor(f"weight/{name}"))
+                if not parameter.requires_grad:
+                    continue
                 state = {
                     moment: torch.empty_like(parameter).copy_(file.get_tensor(f"{moment}/{name}")) for moment in MOMENTS
                 }

@@ -86,9 +86,10 @@ def fit(
 ) -> None:
     """Train to the end of the schedule: from `checkpoint` if it exists, or else from step `began`.
 
-    `watch` is told of that step, and then of each one that is taken.
+    `watch` is told of that step, and then of each one that is taken. Frozen parameters are only checkpointed.
     """
-    optimiser = torch.optim.AdamW(parameters.values(), weight_decay=schedule.weight_decay, fused=True)
+    learning = [parameter for parameter in parameters.values() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(learning, weight_decay=schedule.weight_decay, fused=True)
     first = began
     if checkpoint and checkpoint.exists():
         first = restore_checkpoint(checkpoint, parameters, optimiser, scaler)

@@ -18,6 +18,7 @@ from magictime_core.weights.comfy_folders import file_named
 from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import AdapterKind
 from magictime_core.weights.models import folder_named
+from magictime_core.weights.stack import starting_adapters
 from magictime_core.weights.vae import locate_vae
 
 from .cache import digest, stamp
@@ -85,6 +86,12 @@ class Model:
             vae=config.vae,
             text_encoder=config.text_encoder,
         )
+
+    @cached_property
+    def start(self) -> dict[AdapterKind, Adapter]:
+        """The adapters that the run starts from."""
+        start = self.config.start_from
+        return self.read_adapters(starting_adapters(start, self.config.model) if start else {})
 
     def read_adapters(self, paths: Mapping[AdapterKind, Path]) -> dict[AdapterKind, Adapter]:
         adapters = {kind: self.backbone.read_adapter(path, kind) for kind, path in paths.items()}

@@ -17,13 +17,13 @@ from magictime_core.pipeline.options import Request
 from magictime_core.pipeline.settings import check_request, prompts_for, steps_for
 
 from . import network
+from .rehearsal import known_prompts
 from .samples import whole_clip
 from .video_footage import VideoFootage
 
 if TYPE_CHECKING:
     from .stage import StageRun
 
-EXAMPLES = "a red flower blooms", "a blue block of ice melts", "a yellow tower is built", "a pink plant grows"
 DRAFT_ABOVE_STEPS = 25
 DECODING_PASSES = 4  # the VAE's work for one clip, in passes of the denoiser
 
@@ -49,7 +49,7 @@ class Previewer:
         run = self.run
         captions = [clip.title if run.config.captions == "title" else clip.caption for clip in run.footage.clips]
         new = run.config.preview_prompts or [captions[self.clip]]
-        known = [] if self.spec.start_image == "required" else EXAMPLES if run.config.start_from == "mini" else []
+        known = [] if self.spec.start_image == "required" else known_prompts(run.config, run.model.start)
         old = most_alike((prompt for prompt in known if prompt not in {*captions, *new}), new[0])
         return dict.fromkeys(new, False) | ({old: True} if old else {})
 

@@ -20,7 +20,6 @@ from magictime_core.util.hashing import digest
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
 from magictime_core.weights.models import folder_named
-from magictime_core.weights.stack import starting_adapters
 
 from .cache import TEXT, Cache
 from .config import Config
@@ -61,7 +60,7 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
     with output_folder(config, accelerator, overwrite):
         footage = footage or open_footage(config, model, config.cache_folder)
         introduce(config, model, footage)
-        adapters = model.read_adapters(starting_adapters(config.start_from, config.model) if config.start_from else {})
+        adapters = dict(model.start)
         rehearsal = rehearsal_for(config, model, footage, adapters)
         record = open_record(config.out, accelerator, overwrite, footage)  # last, so that a mistake discards nothing
         settings = {kinds: settings_of(kinds, config, model, footage) for kinds in config.groups()}

@@ -134,11 +134,10 @@ class StageRun:
         if self.token:
             parameters |= {f"token.{role}": each for role, each in self.token.factors.parameters().items()}
         scaler = GradScaler(self.backbone.device.type, enabled=self.backbone.dtype == torch.float16)
-        checkpoint, every, began = (
-            record.checkpoint(self.name),
-            self.config.checkpoint_every,
-            record.steps_done(self.name),
-        )
+        checkpoint, began = record.checkpoint(self.name), record.steps_done(self.name)
+        if began and self.token and isinstance(self.token.start, Tensor):  # the file that it came from will be replaced
+            parameters["token.start"] = torch.nn.Parameter(self.token.start, requires_grad=False)
+        every = self.config.checkpoint_every
         fit(self.name, parameters, losses, self.stage, checkpoint, every, self.watcher, scaler, began)
         network.release(self.backbone, "denoiser", "text_encoder")
         return self.exported(self.backbone)

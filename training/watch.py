@@ -11,13 +11,16 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import nn
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.devices import if_memory_runs_out
 from magictime_core.video.score.measure import measure
 from magictime_core.video.write import write_video
+from magictime_core.weights.adapter import Adapter
 
 from . import network
+from .adapters import new_lora
 from .history import Preview, Snapshot
 from .loop import is_due
 from .output import keep_adapters, remove_kept, remove_snapshot
@@ -117,19 +120,31 @@ class Watcher:
             network.release(self.run.backbone)
 
     def keep(self, snapshot: Snapshot) -> None:
-        bare = copy.copy(self.run.backbone)  # eq. 8 is exported against a denoiser of its own
-        bare.unload("denoiser")
-        run, base = self.run, self.run.model.base
-        # As in the output folder, the model's own adapters are left for generating to apply.
-        others = [
-            each for kind, each in run.frozen.items() if base["adapters"] == "none" or kind in self.record.trained()
-        ]
-        adapters = [*run.adapters_of(run.exported(bare)), *(replace(each, base=base) for each in others)]
-        keep_adapters(self.out / snapshot.folder, adapters)
+        keep_adapters(self.out / snapshot.folder, self.adapters_now())
         snapshot.kept = True
         for older in self.history.surplus(self.config.keep_steps):
             remove_kept(self.out / older.folder)
             older.kept = False
+
+    def adapters_now(self) -> list[Adapter]:
+        """As in the output folder, the model's own adapters are left for generating to apply."""
+        run, base, bare = self.run, self.run.model.base, copy.copy(self.run.backbone)
+        bare.unload("denoiser")  # eq. 8 is exported against a denoiser of its own
+        learning = run.adapters_of(run.exported(bare))
+        own = [] if base["adapters"] == "none" else run.frozen.keys() - self.record.trained()
+        others = {kind: adapter for kind, adapter in run.frozen.items() if kind not in own}
+        if run.token and "temporal" not in run.kinds:  # S begins the token, but generating reads T's
+            temporal = run.frozen.get("temporal") or self.blank_temporal()
+            others["temporal"] = replace(temporal, progress=learning[0].progress)
+        return [*learning, *(replace(adapter, base=base) for adapter in others.values())]
+
+    def blank_temporal(self) -> Adapter:
+        """It changes nothing, but a file must have a layer."""
+        targets = self.run.backbone.targets("temporal").items()
+        name, layer = next((name, layer) for name, layer in targets if isinstance(layer, nn.Linear))
+        weight = torch.empty(layer.out_features, layer.in_features)
+        lora = new_lora(weight, self.config.temporal.rank, False, name).as_lora(weight)
+        return Adapter("temporal", {name: lora}, self.run.model.spec.family, self.run.tags)
 
     def preview(self, snapshot: Snapshot) -> None:
         for number, (prompt, frames) in enumerate(self.previewer.clips(), 1):

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from magictime_core.cli.dataset import app
-from magictime_core.dataset.manifest import read_manifest
+from magictime_core.dataset.manifest import read_manifest, read_weight
 from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
 from magictime_core.dataset.survey import Rules
@@ -99,6 +99,14 @@ def test_a_description_is_the_caption_and_ones_own_tags_filter_nothing(source, o
     assert run(source, out).clips == 3
     assert captions(source)["bud.mp4"] == captions(out)["bud.mp4"] == "A bud opens"
     assert read_manifest(source / "captions.csv").clips[0].caption == "A bud opens"
+
+
+def test_a_weight_comes_from_the_users_table_and_an_edit_to_it_stays(source, out):
+    (source / "captions.csv").write_text("file,caption,weight\nbud.mp4,A bud opens,2\nice.mp4,Ice melts,3\n")
+    run(source, out)
+    edit(out / "clips.csv", "ice.mp4", weight="0,5")
+    run(source, out)
+    assert [read_weight(row) for row in read_manifest(out).rows.values()] == [2, 0.5, 1]
 
 
 def test_every_column_and_table_takes_effect_or_is_named(source, out, caplog):

@@ -73,11 +73,12 @@ def sampler(clips, **changes):
 
 
 @pytest.mark.slow
-def test_a_kept_step_generates_its_preview(watched, tmp_path):
+@pytest.mark.parametrize("stage", WATCHED["stages"])
+def test_a_kept_step_generates_its_preview(watched, tmp_path, stage):
     assert steps_in(watched) == ["spatial-000001", "spatial-000002", "temporal-000001", "temporal-000002"]
-    video = Pipeline.from_pretrained(adapters=watched / "steps/temporal-000001", device="cpu")(PROMPT)
+    video = Pipeline.from_pretrained(adapters=watched / f"steps/{stage}-000001", device="cpu")(PROMPT)
     write_video(tmp_path / "again.gif", video.frames, 8)
-    files = tmp_path / "again.gif", *(watched / f"previews/temporal-00000{step}-1.gif" for step in (1, 2))
+    files = tmp_path / "again.gif", *(watched / f"previews/{stage}-00000{step}-1.gif" for step in (1, 2))
     again, own, other = (read_frames(VideoClip(file), range(4)).astype(float) for file in files)
     assert np.abs(again - own).mean() < 0.1 * np.abs(again - other).mean()
     torch.testing.assert_close(weights_in(watched / "steps/temporal-000002"), weights_in(watched), rtol=0, atol=0)
@@ -103,18 +104,18 @@ def test_the_page_plays_every_step_together_and_fits_a_phone(watched, page):
 
 @pytest.mark.slow
 def test_an_extension_resumes_exactly_wherever_it_stops(run, out, watched, tmp_path, monkeypatch):
-    longer = WATCHED | {"steps": 4, "preview_every": 0, "checkpoint_every": 3, "evaluate_every": 0}
+    longer = WATCHED | {"temporal": {"steps": 4}, "preview_every": 0, "checkpoint_every": 3, "evaluate_every": 0}
     unbroken = run(out=shutil.copytree(out, tmp_path / "unbroken"), **longer)
-    assert [unbroken.steps_done(name) for name in WATCHED["stages"]] == [4, 4]
+    assert [unbroken.steps_done(name) for name in WATCHED["stages"]] == [2, 4]
     before, after = weights_in(watched), weights_in(unbroken.out)
-    assert not any(before[name].equal(after[name]) for name in before if "lora_B" in name)
-    assert steps_in(unbroken.out) == ["spatial-000002", "spatial-000004", "temporal-000002", "temporal-000004"]
+    assert all(before[name].equal(after[name]) == name.startswith("spatial") for name in before if "lora_B" in name)
+    assert len(steps_in(unbroken.out)) == 4 and {"temporal-000002", "temporal-000004"} < set(steps_in(unbroken.out))
 
     for module, name in (loop, "save_checkpoint"), (recipe, "write_adapter"):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(module, name, partial(stop_after, getattr(module, name)))
             run(**longer)
-        assert run(**WATCHED).steps_done("spatial") == 2 and (out / "checkpoints/spatial.safetensors").exists()
+        assert run(**WATCHED).steps_done("temporal") == 2 and (out / "checkpoints/temporal.safetensors").exists()
     run(**longer)
     torch.testing.assert_close(weights_in(out), after, rtol=0, atol=0)
     assert not list(out.glob("checkpoints/*"))
@@ -147,12 +148,15 @@ def test_what_the_user_touched_stays(run, out):
 @pytest.mark.slow
 def test_the_card_agrees_with_inspect_and_shows_a_preview(run, watched):
     more = {"stages": ["temporal"], "steps": 1, "temporal": {"rank": 9}, "preview_every": None}
-    out = run(start_from=str(watched), preview_prompts=["![a](b) | grows"], **more).out
+    out = run(start_from=str(watched), preview_prompts=["![a](b) | grows"], keep_prompts=["ice"], **more).out
     card = (out / "README.md").read_text(encoding="utf-8")
     for path in out.glob("*.safetensors"):
         assert f"| `{path.name}` | sd15 | {summarise(path)['layers']} | 4 |" in card
     assert "| 9 |" not in card and re.findall(r"!\[.*\]\((.*)\)", card) == ["previews/temporal-000001-1.gif"]
     assert (out / "previews/temporal-000001-1.gif").exists()
+    assert [[each.prompt for each in step.previews if each.old] for step in Record.read(out).history.snapshots] == [
+        ["ice"]
+    ] * 2
 
 
 @pytest.mark.slow
@@ -174,7 +178,8 @@ def test_training_outlasts_a_preview_that_runs_out_of_memory(run, monkeypatch):
 
     monkeypatch.setattr(previews, "generate_clip", too_large)
     record = run(stages=["spatial"], steps=1, preview_every=1, keep_steps=1, spatial={"form": "output"})
-    torch.testing.assert_close(weights_in(record.out / "steps/spatial-000001"), weights_in(record.out), rtol=0, atol=0)
+    kept = weights_in(record.out / "steps/spatial-000001")
+    assert all(tensor.equal(kept[name]) for name, tensor in weights_in(record.out).items())
     assert record.trained() == ["spatial"] and not any(each.previews for each in record.history.snapshots)
 
 
