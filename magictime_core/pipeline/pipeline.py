@@ -104,7 +104,7 @@ class Pipeline:
     def check_length(self, request: Request) -> None:
         """Refuse a prompt that would be cut unasked. This needs the tokenizer."""
         for chapter in () if request.official or not self.spec.text_tokens else chapters_of(request):
-            stages, negative, _ = prompts_for(chapter, self.spec, self.tags)
+            stages, negative, *_ = prompts_for(chapter, self.spec, self.tags)
             for text in " ".join(stage.text for stage in stages), negative or "":
                 if unread := self.backbone.unread_tokens("".join(piece for piece, _ in weighted_segments(text))):
                     raise MagicTimeError(

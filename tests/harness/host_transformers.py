@@ -108,10 +108,10 @@ def run_instead(vae, network):
     vae.first_stage_model.decode = lambda latents: network.decode(latents).sample
 
 
-def host_clip_vision(encoder):
+def host_clip_vision(folder):
     from comfy.clip_vision import ClipVisionModel
 
-    vision = ClipVisionModel(encoder.config.to_dict() | {"model_type": "clip_vision_model"})
+    vision, encoder = ClipVisionModel(folder / "config.json"), transformers.CLIPVisionModel.from_pretrained(folder)
     weights = {"vision_model." + name.removeprefix("vision_model."): x for name, x in encoder.state_dict().items()}
     vision.model.float().load_state_dict(random_weights(vision.model) | weights)
     return vision
@@ -132,4 +132,4 @@ class HostTransformer:
         self.clip = host_clip(family, encoder.from_pretrained(folder / "text_encoder"), tokenizer)
         self.vae, self.clip_vision = host_vae(variant, folder / "vae"), None
         if with_clip:
-            self.clip_vision = host_clip_vision(transformers.CLIPVisionModel.from_pretrained(folder / "image_encoder"))
+            self.clip_vision = host_clip_vision(folder / "image_encoder")
