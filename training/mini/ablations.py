@@ -19,7 +19,7 @@ from magictime_core.weights.kinds import ADAPTER_KINDS
 from ..config import Config, load_config, merged
 from ..model_card import write_sealed_markdown
 from ..recipe import train
-from .bundle import RECIPE, UNWATCHED
+from .bundle import UNWATCHED
 from .footage import built_in_footage
 from .scenes import SIZE
 from .scores import Trial, summary, table, trials
@@ -42,8 +42,8 @@ ON_CLIPS: dict[str, Any] = {
     "untagged_share": 0,
 }
 ON_TAGS: dict[str, Any] = {**ON_CLIPS, "steps": 200, "rank": 16, "learning_rate": 2e-3, "tagged": True}
-CONTRAST = {"tagged": True, **{key: RECIPE["text"][key] for key in ("ordinary_share", "untagged_share")}}
-PAPER = {**UNWATCHED, "preset": "mini", "precision": "float32", "windows": 2}
+CONTRAST = {"tagged": True, "ordinary_share": 0.25, "untagged_share": 0.15}
+PAPER = {**UNWATCHED, "preset": "mini", "recipe": "paper", "precision": "float32", "windows": 2}
 PAPER |= {"spatial": ON_STILLS, "temporal": ON_CLIPS, "text": ON_TAGS}
 AFTER_S = {"stages": ["temporal", "text"]}
 

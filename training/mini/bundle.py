@@ -1,35 +1,14 @@
-"""The settings of the bundled adapters, and the folder that they ship in."""
+"""The folder that mini ships in."""
 
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.recognise import find_adapters
 
 BASE_FILES = "model.json", "checkpoint.safetensors", "motion_module.safetensors"
-TIME_LAPSES = 1536
-UNWATCHED = {"held_out": 0, "evaluate_every": 0, "preview_every": 0, "tracker": "none"}
-# Over the trainer's `mini` preset, which is sized for a CPU. The joint stage follows the schedule under `text`.
-RECIPE: dict[str, Any] = {
-    **UNWATCHED,
-    "preset": "mini",
-    "windows": 2,
-    "keyframes": 9,
-    "joint": ["temporal", "text"],
-    "spatial": {"steps": 1080, "batch": 128, "rank": 16, "learning_rate": 4e-3, "warmup": 30},
-    "temporal": {"rank": 24},
-    "text": {
-        "steps": 1800,
-        "batch": 20,
-        "rank": 16,
-        "learning_rate": 2e-3,
-        "warmup": 50,
-        "ordinary_share": 0.25,
-        "untagged_share": 0.15,
-    },
-}
+UNWATCHED = {"held_out": 0, "evaluate_every": 0, "preview_every": 0, "keep_steps": 0, "tracker": "none"}
 
 
 def bundle(base: Path, adapters: Path, out: Path) -> None:

@@ -19,14 +19,17 @@ from magictime_core.evaluation.intervals import Estimate
 from magictime_core.util.devices import choose_device
 from magictime_core.util.files import atomic, exclusive, read_json, write_json
 from magictime_core.video.write import check_output, write_video
+from magictime_core.weights.kinds import ADAPTER_KINDS
+from magictime_core.weights.models import MINI
 
-from ..config import load_config, merged
+from ..config import load_config
 from ..recipe import train as train_adapters
 from .ablations import Study
 from .base import Budgets, train_base
-from .bundle import RECIPE, TIME_LAPSES, bundle
+from .bundle import UNWATCHED, bundle
+from .comparison import COLUMNS, compare
 from .footage import built_in_footage
-from .scores import summary, table, trials
+from .scores import CURVES, footage_trials, summary, table, trials
 
 TRIAL = "trial.json"  # in the base's folder: the options that it was trained with
 
@@ -53,10 +56,11 @@ def train(
     ),
     steps: Annotated[int | None, Option(min=1, help="Steps of each stage, for a trial.")] = None,
     batch: Annotated[int | None, Option(min=1, help="Samples in each step, for a trial.")] = None,
+    keep_base: Annotated[bool, Option("--keep-base", help="Train only the adapters, on the bundled base.")] = False,
 ) -> None:
-    """Train the base and its three adapters, from nothing."""
+    """Train the base from nothing, and its three adapters by the trainer's default recipe."""
     trial = {name: value for name, value in (("steps", steps), ("batch", batch)) if value}
-    base, adapters, model = out / "base", out / "adapters", out / "mini"
+    base, adapters, model = MINI if keep_base else out / "base", out / "adapters", out / "mini"
     if model.exists():
         raise MagicTimeError(f"{model} already exists. Choose another --out.")
     with exclusive(out):
@@ -67,8 +71,8 @@ def train(
                 write_json(scratch / TRIAL, trial)
         if (base / TRIAL).exists() and read_json(base / TRIAL) != trial:
             raise MagicTimeError(f"{base} was trained with other --steps or --batch. Choose another --out.")
-        settings = merged(RECIPE, {"model": str(base), "out": adapters, "spatial": trial, "text": trial})
-        train_adapters(load_config(overrides=settings), built_in_footage(TIME_LAPSES))
+        settings = {**UNWATCHED, "preset": "mini", "model": "mini" if keep_base else str(base), "out": adapters}
+        train_adapters(load_config(overrides=settings | dict.fromkeys(ADAPTER_KINDS, trial)), built_in_footage())
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
     results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')
@@ -76,15 +80,32 @@ def train(
 
 @app.command()
 def score(model: Model = "mini", clips: Clips = 32, seed: Seed = 1000) -> None:
-    """Judge a model's clips with the tags, without them, and without adapter T."""
+    """Judge a model's clips along each curve, without the tags and without adapter T, beside true footage."""
 
-    def row(label: str, tags: TagChoice, temporal: float = 1) -> dict[str, Estimate]:
+    def row(label: str, tags: TagChoice = "on", temporal: float = 1, **options: str) -> dict[str, Estimate]:
         seeds = track(range(seed, seed + clips), label)
-        return summary(trials(Pipeline.from_pretrained(model, temporal_strength=temporal), seeds, tags))
+        return summary(trials(Pipeline.from_pretrained(model, temporal_strength=temporal), seeds, tags, **options))
 
-    rows = {"tagged": row("Tagged", "on"), "untagged": row("Untagged", "off")}
-    rows["no adapter T"] = row("No adapter T", "on", temporal=0)
+    pipeline = Pipeline.from_pretrained(model)
+    rows = {"tagged": row("Tagged"), "untagged": row("Untagged", "off"), "no adapter T": row("No T", temporal=0)}
+    rows |= {curve: row(curve, progress=curve) for curve in CURVES if pipeline.learned_progress}
+    rows["footage, through the VAE"] = summary(footage_trials(pipeline, range(seed, seed + clips)))
     results.print(table(rows, list(rows["tagged"])))
+
+
+@app.command("compare")
+def compare_recipes(
+    out: Annotated[Path, Option(help="A new folder for the runs.")] = Path("runs/recipes"),
+    seeds: Annotated[int, Option(min=1, help="Training runs of each recipe.")] = 3,
+    length: Annotated[float, Option(min=0, help="Multiplies every stage's steps.")] = 1.0,
+    clips: Clips = 16,
+) -> None:
+    """Train the default recipe and the paper's on mini's base, and score both."""
+    if out.exists():
+        raise MagicTimeError(f"{out} already exists, and a resumed run could not be timed. Choose another --out.")
+    for number, (name, scores) in enumerate(compare(out, seeds, length, clips)):
+        lines = table({name: scores}, COLUMNS).splitlines()
+        results.print("\n".join(lines[-1:] if number else lines))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -39,11 +40,11 @@ class Clip:
 
     def scenes(self, indices: Sequence[int]) -> Scenes:
         """The truth about some frames, ready to be drawn."""
-        time = torch.tensor(list(indices))
-        shots = self.shots[time * len(self.shots) // LENGTH]
+        moments = torch.tensor(list(indices))
+        shots = self.shots[moments * len(self.shots) // LENGTH]
         start, end = self.span
-        pan = self.drift * torch.sin(2 * math.pi * time / DRIFT_PERIOD)
-        progress = start + (end - start) * time / (LENGTH - 1)
+        pan = self.drift * torch.sin(2 * math.pi * moments / DRIFT_PERIOD)
+        progress = start + (end - start) * moments / (LENGTH - 1)
         return replace(shots, progress=progress).panned(pan)
 
     def frames(self, indices: Sequence[int], size: int = SIZE) -> np.ndarray:
@@ -98,31 +99,34 @@ def described(clip: Clip, number: int) -> footage.Clip:
 
 
 class DrawnFootage:
-    """Clips as the trainer wants them. A CPU encodes each view when it is first needed, a GPU all of them at once."""
+    """Clips as the trainer wants them. A CPU encodes each frame when it is first needed, a GPU all of them at once."""
 
     def __init__(self, drawn: Sequence[Clip]) -> None:
         self.drawn = drawn
         self.clips = [described(clip, number) for number, clip in enumerate(drawn)]
         self.encoded: dict[footage.View, torch.Tensor] = {}
+        self.encoding_seconds = 0.0  # of CPU time, for benchmarks to leave out
 
     def prepare(self, backbone: LocalBackbone, views: Sequence[footage.View]) -> None:
         self.backbone = backbone
         if backbone.device.type != "cpu":
-            self.encode([view for view in views if view not in self.encoded])
+            self.encode(views)
 
     def latents(self, views: Sequence[footage.View]) -> torch.Tensor:
-        self.encode([view for view in dict.fromkeys(views) if view not in self.encoded])
-        return torch.stack([self.encoded[view] for view in views])
+        self.encode(views)
+        return torch.stack([torch.cat([self.encoded[each] for each in footage.stills_of([view])], 1) for view in views])
 
     def images(self, views: Sequence[footage.View]) -> Images:
         return {}
 
     def encode(self, views: Sequence[footage.View]) -> None:
-        if views:
-            scenes = joined([self.drawn[view.clip].scenes(view.frames) for view in views])
+        if missing := [still for still in dict.fromkeys(footage.stills_of(views)) if still not in self.encoded]:
+            started = time.thread_time()
+            scenes = joined([self.drawn[still.clip].scenes(still.frames) for still in missing])
             batches = drawn_in_batches(scenes, self.backbone.device)
             latents = torch.cat([self.backbone.encode(pictures) for pictures in batches], dim=1)
-            self.encoded.update(zip(views, latents.split([len(view.frames) for view in views], dim=1)))
+            self.encoded.update(zip(missing, latents.split(1, dim=1)))
+            self.encoding_seconds += time.thread_time() - started
 
 
 def built_in_footage(time_lapses: int = 256) -> DrawnFootage:

@@ -18,6 +18,7 @@ PROGRESS = torch.linspace(0, 1, 41)
 SIZES = torch.tensor([0.94, 0.99, 1.04])
 COLOUR_TOLERANCE = 0.17  # no colour of any landscape is this near to a shade of a subject
 DUSK_TOLERANCE = 0.08
+SUBJECT_MARGIN = 10  # pixels; this covers stems and leaves, which have no subject's colour
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,14 @@ def templates() -> Tensor:
 @cache
 def dusk_landscape() -> Tensor:
     return (draw(reference_scenes(32)) / 2 + 0.5).median(dim=0).values
+
+
+def background_motion(frames: np.ndarray) -> float:
+    """How far the pixels that the subject never comes near stray from their mean, in levels of 255."""
+    pictures = torch.tensor(np.ascontiguousarray(frames)).movedim(-1, 1) / 255
+    pictures = functional.interpolate(pictures, (SIZE, SIZE), mode="area")
+    near = functional.max_pool2d(painted(pictures).amax((0, 1))[None], 2 * SUBJECT_MARGIN + 1, 1, SUBJECT_MARGIN)[0]
+    return 255 * float((pictures - pictures.mean(0)).abs().mean((0, 1))[near == 0].mean())
 
 
 def judge(frames: np.ndarray) -> Verdict:
