@@ -16,7 +16,6 @@ from magictime_core.diffusion.prompts import TAGS
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
 
-
 FIRST_MINI_ADAPTERS = Path(__file__).parent / "fixtures/formats/mini-adapters-1"
 QUICK = {"frames": 3, "size": 64, "steps": 1}
 
@@ -89,14 +88,16 @@ def test_only_a_file_with_a_token_has_the_new_version(with_token):
 
 
 @pytest.mark.slow
-def test_the_token_reaches_a_clip_only_with_the_tags(with_token):
+def test_the_token_and_its_adapter_reach_a_clip_only_with_the_tags(with_token):
     old, new = (Pipeline.from_pretrained("mini", adapters=folder) for folder in (FIRST_MINI_ADAPTERS, with_token))
 
     def clip(pipeline, **options):
         return pipeline("a red flower blooms", **QUICK, **options).frames
 
-    assert np.array_equal(clip(new, tags="off"), clip(old, tags="off"))
-    assert np.array_equal(plain := clip(new), clip(new, progress="even"))
+    plain, without_t = clip(new), Pipeline.from_pretrained("mini", adapters=with_token, temporal_strength=0)
+    assert np.array_equal(clip(new, tags="off"), clip(without_t, tags="off"))
+    assert not np.array_equal(clip(old, tags="off"), clip(without_t, tags="off"))
+    assert np.array_equal(plain, clip(new, progress="even"))
     assert not np.array_equal(plain, clip(old)) and not np.array_equal(plain, clip(new, progress="reverse"))
     with pytest.raises(MagicTimeError, match="learned progress"):
         clip(old, progress="reverse")

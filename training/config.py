@@ -25,7 +25,7 @@ PROGRESS_DEFAULTS: dict[str, Any] = {
     "keyframes": 31,
     "rehearsal_share": 0.5,
     "spatial": {"tagged": True, "untagged_share": 0.1, "high_noise": 2},
-    "temporal": {"tagged": True, "untagged_share": 0.1, "ordinary_share": 0.1, "high_noise": 2},
+    "temporal": {"tagged": True, "ordinary_share": 0.1, "high_noise": 2},
     "text": {"untagged_share": 0.1, "ordinary_share": 0.1, "high_noise": 2},
 }
 

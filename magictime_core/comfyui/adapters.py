@@ -40,8 +40,9 @@ def coarser(weight: Tensor, stored: torch.dtype) -> torch.dtype:
     return halves[0] if halves else weight.dtype
 
 
-def apply(adapter: Adapter, identity: str, strength: float, patchers: Mapping[str, ModelPatcher]) -> None:
-    """Patch clones. `patchers` is keyed by what adapter files put in front of each one's own layer names."""
+def apply(adapter: Adapter, identity: str, strength: float, patchers: Mapping[str, ModelPatcher]) -> list[object]:
+    """Patch clones, and give the patches. `patchers` is keyed by the prefix of each one's layers in adapter files."""
+    added: list[object] = []
     adapter.check_fits(all_shapes(patchers))
     for prefix, patcher in patchers.items():
         dtypes = {prefix + name: tensor.dtype for name, tensor in patcher.model_state_dict().items()}
@@ -51,6 +52,8 @@ def apply(adapter: Adapter, identity: str, strength: float, patchers: Mapping[st
             # The host reloads a model whose id has changed. With equal ids for equal patches, changing one
             # adapter's strength leaves the other adapters' models where they are.
             patcher.patches_uuid = uuid.uuid5(before, f"{identity} {strength}")
+            added += patches.values()
+    return added
 
 
 def all_shapes(patchers: Mapping[str, ModelPatcher]) -> Mapping[str, torch.Size]:

@@ -75,7 +75,7 @@ def warn_if_clip_bypassed(guider: CFGGuider) -> None:
             "The prompt was encoded without this model's text adapter or tags, so the subject may hardly change. "
             "Connect the CLIP output of the last MagicAdapter Loader to Magic Text Encode."
         )
-    elif not found and needed.tags and not progress.token_of(guider.model_patcher):
+    elif not found and needed.tags and not progress.learned_by(guider.model_patcher).token:
         log.warning(
             f'The subject will hardly change unless the prompt begins with "{needed.tags}" and its CLIP comes from '
             "MagicAdapter Loader. Magic Text Encode adds those tags."

@@ -1,7 +1,9 @@
 """Progress in ComfyUI. The MODEL carries the token and a CONDITIONING the curve, and any sampler joins the two."""
 
 import logging
-from typing import Any
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from comfy.model_patcher import ModelPatcher
@@ -15,36 +17,49 @@ from .stages import Conds
 
 log = logging.getLogger(__name__)
 
-KEY = "magictime_progress"  # on the model: the token
-CURVE_KEY = "magictime_curve"  # on a positive conditioning: the curve, or None for no token
-ASKED_KEY = "magictime_curve_asked"  # and whether the user wrote it
+KEY = "magictime_progress"  # a `Learned` on the model, and an `Asked` on a positive conditioning
 
 
-def token_of(model: ModelPatcher) -> ProgressToken:
-    return model.get_attachment(KEY) or ProgressToken()
+class Learned(NamedTuple):
+    token: ProgressToken = ProgressToken()
+    patches: tuple[object, ...] = ()  # of the adapters T that brought it
 
 
-def add_token(model: ModelPatcher, table: Tensor, strength: float, is_transformer: bool) -> None:
-    model.set_attachments(KEY, token_of(model).joined(table, strength))
-    if is_transformer:
-        model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-        model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, sample_with_patches)
+class Asked(NamedTuple):
+    """The defaults are for a prompt that another node encoded."""
+
+    curve: Curve | None = EVEN
+    written: bool = False  # by the user
+    tagged: bool = True
 
 
-def tokens_asked(model: ModelPatcher, conds: Conds, frames: int) -> Tensor | None:
-    """One curve serves the whole run, negative prompt included. A prompt from another node gets the even one."""
-    curves = [cond[CURVE_KEY] for entries in conds.values() for cond in entries if CURVE_KEY in cond]
-    curve: Curve | None = curves[0] if curves else EVEN
-    token = token_of(model)
-    return tokens_for(token, curve, frames, torch.device("cpu")) if token and curve else None
+def learned_by(model: ModelPatcher) -> Learned:
+    return model.get_attachment(KEY) or Learned()
+
+
+def add_token(model: ModelPatcher, table: Tensor, strength: float, patches: Sequence[object]) -> None:
+    before = learned_by(model)
+    model.set_attachments(KEY, Learned(before.token.joined(table, strength), (*before.patches, *patches)))
+    model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, sample)
+
+
+def asked_by(conds: Conds) -> list[Asked]:
+    return [cond[KEY] for entries in conds.values() for cond in entries if KEY in cond] or [Asked()]
 
 
 def check_asked(model: ModelPatcher, conds: Conds) -> None:
-    positives = [cond for entries in conds.values() for cond in entries if CURVE_KEY in cond]
-    if not token_of(model) and any(cond[ASKED_KEY] for cond in positives):
+    asked, token = asked_by(conds), learned_by(model).token
+    if not token and any(each.written for each in asked):
         raise MagicTimeError(NO_TOKEN)
-    if token_of(model) and len({cond[CURVE_KEY] for cond in positives}) > 1:
+    if token and len({each.curve for each in asked}) > 1:
         log.warning("These prompts ask for different progress, and a clip has one. The first prompt's counts.")
+
+
+def tokens_asked(model: ModelPatcher, conds: Conds, frames: int) -> Tensor | None:
+    """One curve serves the whole run, the negative prompt included."""
+    token, curve = learned_by(model).token, asked_by(conds)[0].curve
+    return tokens_for(token, curve, frames, torch.device("cpu")) if token and curve else None
 
 
 def in_texts(model: ModelPatcher, conds: Conds, frames: int) -> Conds:
@@ -57,10 +72,31 @@ def in_texts(model: ModelPatcher, conds: Conds, frames: int) -> Conds:
     return {name: list(map(told, entries)) for name, entries in conds.items()}
 
 
-def sample_with_patches(executor: WrapperExecutor, noise: Tensor, *rest: Any, **named: Any) -> Tensor:
-    """Around any sampler. A transformer has the token added to each frame's patches, as they enter its first block."""
+def sample(executor: WrapperExecutor, noise: Tensor, *rest: Any, **named: Any) -> Tensor:
+    """Around any sampler, before the models are loaded. Without the tags, adapter T is left out."""
     guider = executor.class_obj
-    tokens = tokens_asked(guider.model_patcher, guider.conds, noise.shape[2])
-    network = guider.model_patcher.model.diffusion_model
+    model = guider.model_patcher
+    if not asked_by(guider.conds)[0].tagged:
+        guider.model_patcher = without_patches(model, learned_by(model).patches)
+        try:
+            return executor(noise, *rest, **named)
+        finally:
+            guider.model_patcher = model
+    if noise.ndim == 4:  # SD1.5
+        return executor(noise, *rest, **named)
+    network, tokens = model.model.diffusion_model, tokens_asked(model, guider.conds, noise.shape[2])
     with in_patches([getattr(network, "patch_embedding", None) or network.patch_embed], tokens):  # Wan's, CogVideoX's
         return executor(noise, *rest, **named)
+
+
+def without_patches(model: ModelPatcher, patches: Sequence[object]) -> ModelPatcher:
+    """A clone, whose additional models, such as the motion network, are clones too."""
+    clone, unwanted = model.clone(), set(map(id, patches))
+    for patcher in clone, *clone.get_additional_models():
+        kept = {
+            key: [each for each in listed if id(each[1]) not in unwanted] for key, listed in patcher.patches.items()
+        }
+        if sum(map(len, kept.values())) < sum(map(len, patcher.patches.values())):
+            patcher.patches = {key: listed for key, listed in kept.items() if listed}
+            patcher.patches_uuid = uuid.uuid5(patcher.patches_uuid, KEY)
+    return clone

@@ -13,9 +13,9 @@ from ..diffusion.solvers import finite
 from ..diffusion.stages import ARROW, read_stages
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
+from . import progress
 from .folders import AUTO
 from .models import CARD_KEY, default_negative
-from .progress import ASKED_KEY, CURVE_KEY
 from .stages import staged
 
 log = logging.getLogger(__name__)
@@ -56,8 +56,9 @@ def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official
         log.warning("With official on, arrows are plain text. Turn it off to use stages.")
     tags = prompts.chosen_tags(choice, effects.tags)
     stages = () if official else read_stages(prompt, tags)
-    asked = None if curve.strip() in (AUTO, "") else curve
-    extras = {EFFECTS_KEY: effects, CURVE_KEY: chosen_curve(asked, tags, bool(stages)), ASKED_KEY: asked is not None}
+    written = None if curve.strip() in (AUTO, "") else curve
+    asked = progress.Asked(chosen_curve(written, tags, bool(stages)), written is not None, bool(tags))
+    extras = {EFFECTS_KEY: effects, progress.KEY: asked}
     if not stages:
         return encode(clip, prompts.with_tags(prompt, tags), official, extras)
     encoder = next(iter(clip.tokenize("")))

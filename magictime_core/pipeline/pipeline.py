@@ -68,6 +68,7 @@ class Pipeline:
         self.loras = [lora for lora in choice.lora if lora.strength]
         self.spec = for_few_steps(spec_of(self.model), [choice.motion_module, *(lora.path for lora in self.loras)])
         self.loaded = False
+        self.ordinary = False  # whether the weights are loaded for clips without the tags
 
     @classmethod
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
@@ -120,12 +121,12 @@ class Pipeline:
         if request.progress is not None and not self.learned_progress:
             raise MagicTimeError(NO_TOKEN)
         self.check_length(request)
-        self.load()
         record, own, scores = self.record(request), settings_for(request, self.spec), []
 
         def chapter(request: Request, previous: Generated | None) -> Generated:
             if self.model == "mini" and not self.choice.adapters and not request.official:
                 request = replace(request, prompt=prompt_for_mini(request.prompt))
+            self.load(ordinary=self.learned_progress and not chosen_tags(request.tags, self.tags))
             clip, scored = best_clip(self.backbone, request, previous, observe)
             if scored:
                 scores.append(scored)
@@ -176,8 +177,7 @@ class Pipeline:
 
     @cached_property
     def learned_progress(self) -> bool:
-        temporal = [each for each in self.adapters if each.kind == "temporal"]
-        return sum(each.strength for each in temporal if TOKEN_KEY in open_weights(each.path).shapes) > 0
+        return sum(each.strength for each in self.adapters if has_token(each)) > 0
 
     @cached_property
     def backbone(self) -> LocalBackbone:
@@ -196,9 +196,14 @@ class Pipeline:
         backbone.cpu_offload = backbone.device.type == "cuda"
         return backbone
 
-    def load(self) -> None:
-        if self.loaded:
+    def load(self, ordinary: bool = False) -> None:
+        """For `ordinary` clips, an adapter T that learned progress is left out: the model moves as its base does."""
+        if self.loaded and ordinary == self.ordinary:
             return
+        if self.loaded:
+            self.backbone.unload("denoiser")
+            self.backbone.unload("text_encoder")
+        self.ordinary = ordinary
         try:
             with if_memory_runs_out(f"{self.spec.name} does not fit in memory. Close other programs, or set --device."):
                 self.apply_adapters()
@@ -209,7 +214,7 @@ class Pipeline:
 
     def apply_adapters(self) -> None:
         choice, adapters, backbone = self.choice, self.adapters, self.backbone
-        for path, kind, strength in adapters:
+        for path, kind, strength in (each for each in adapters if not (self.ordinary and has_token(each))):
             scale = getattr(choice, f"{kind}_scale")
             backbone.apply(backbone.read_adapter(path, kind, scale, choice.motion_has_temporal), strength)
         for lora in self.loras:
@@ -225,9 +230,13 @@ class Pipeline:
     def unload(self) -> None:
         """Free the weights. They load again on the next call, from the files as they are then."""
         self.loaded = False
-        for name in "backbone", "adapters", "hashes", "tags":
+        for name in "backbone", "adapters", "hashes", "tags", "learned_progress":
             vars(self).pop(name, None)
         gc.collect()  # offloaded layers and their hooks refer to each other
+
+
+def has_token(adapter: Applied) -> bool:
+    return adapter.kind == "temporal" and TOKEN_KEY in open_weights(adapter.path).shapes
 
 
 def for_few_steps(spec: ModelSpec, files: list[Path | None]) -> ModelSpec:

@@ -19,7 +19,9 @@ CLIPS = [
 
 
 def drawn(frames, ratio):
-    config = load_config(overrides={"model": "sd15", "preset": "8gb", "temporal": {"batch": 300}})
+    config = load_config(
+        overrides={"model": "sd15", "preset": "8gb", "temporal": {"batch": 300, "untagged_share": 0.2}}
+    )
     sampler = SpanSampler("t", CLIPS, range(3), config, config.temporal, frames, TAGS, None, ratio, rehearsed=[3])
     return sampler, sampler.samples(0)
 
