@@ -21,6 +21,7 @@ from .model import Model
 from .progress import counted
 from .recipe import open_footage
 from .samples import clip_views, held_out_clips
+from .spans import shows_one_change
 from .video_footage import THREADS, VideoFootage
 
 BUILT_IN_SHOWN = 3
@@ -32,6 +33,8 @@ def describe(number: int, clip: Clip, config: Config, frames: int) -> dict[str, 
     chance, analysis = PROBABILITY if clip.timelapse else 1.0, clip.analysis
     if config.frame_choice == "uniform" or config.frame_choice == "window":
         strategy, chance = config.frame_choice, 1.0
+    if config.recipe == "progress":
+        strategy, chance = "uniform" if shows_one_change(clip) else "window", 1.0
     return {
         "name": clip.name,
         "kind": "timelapse" if clip.timelapse else "ordinary",
