@@ -58,7 +58,7 @@ def held_out_clips(clips: Sequence[Clip], config: Config) -> set[int]:
 
 def unseen_frames(clips: Sequence[Clip], views: Sequence[View]) -> dict[int, np.ndarray]:
     """The usable frames that none of the views has, for each of their clips that has any."""
-    seen = defaultdict(list)
+    seen: dict[int, list[int]] = defaultdict(list)
     for view in views:
         seen[view.clip] += view.frames
     unseen = {number: np.setdiff1d(usable_frames(clips[number], 1), frames) for number, frames in seen.items()}

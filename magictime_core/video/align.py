@@ -174,9 +174,9 @@ def stabilise(grey: np.ndarray, times: np.ndarray, tracked: np.ndarray) -> np.nd
     # Over a night, where the camera would have got to is less certain.
     least = LEAST_BUMP + (4 * shake + 2 * speed) * np.sqrt(gaps[:, 0]) + shake * gaps[:, 0]
     jumps = np.append(False, np.linalg.norm(steps - velocity * gaps, axis=1) > least)
-    line, levels = trend(times, path, jumps, hidden=5 * shaky)
+    line, levels = trend(times, path, jumps, hidden=5 if shaky else 0)
     bumps = np.diff(levels, axis=0, prepend=levels[:1])
-    bumps[[frame for frame in np.flatnonzero(jumps) if not is_camera(frame)]] = 0
+    bumps[[frame for frame in np.flatnonzero(jumps).tolist() if not is_camera(frame)]] = 0
     bumps[_slider_steps(bumps)] = 0
     unwanted = np.cumsum(bumps, axis=0) + (path - line - levels) * shaky
     if not unwanted.any():

@@ -56,7 +56,7 @@ class Samples:
             if number in places:
                 fits = frame.shape[:2] == (height, width)
                 small = frame if fits else Image.fromarray(frame).resize((width, height), Image.Resampling.BOX)
-                self.thumbnails[places[number]] = small
+                self.thumbnails[places[number]] = np.asarray(small)
             yield frame
 
 

@@ -140,16 +140,19 @@ def _planes(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each thumbnail in grey, as cells, and the strength of its detail."""
+    """Each thumbnail in grey, as cells, and the strength of its detail.
+
+    Detail counts in the channel that has most: yellow on white has little in grey, but is no fog.
+    """
     count, height, width = thumbnails.shape[:3]
     shape = _cell_shape(height, width)
     grey, detail = np.empty((count, height, width), np.uint8), np.empty(count, np.float32)
     cells = np.empty((count, 3, shape[0] * shape[1]), np.float32)
     for part in chunks(count):
         planes = _planes(thumbnails[part])
-        grey[part] = luma = (LUMA @ planes.reshape(len(planes), 3, -1)).reshape(-1, height, width) + 0.5
+        grey[part] = (LUMA @ planes.reshape(len(planes), 3, -1)).reshape(-1, height, width) + 0.5
         cells[part] = blur(planes, max(height, width) / CELLS / 2, shape).reshape(len(planes), 3, -1)
-        detail[part] = (luma[:, 2:, 2:] - luma[:, :-2, :-2]).std((1, 2))
+        detail[part] = (planes[..., 2::2, 2::2] - planes[..., :-2:2, :-2:2]).std((2, 3)).max(axis=1)
     return grey, cells, detail
 
 

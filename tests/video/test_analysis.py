@@ -164,6 +164,13 @@ def test_the_greening_of_real_copper_is_not_taken_for_white_balance(real):
     assert (analyse_clip(Clip(real / "materials/copper_patinating.webp")).gains == 1).all()
 
 
+def test_a_fruit_that_turns_yellow_on_white_is_not_fog():
+    shades = [70, 110, 30], [250, 230, 50], [70, 110, 30], [50, 30, 20]
+    colours = np.stack([np.interp(range(80), [20, 28, 36, 79], channel) for channel in zip(*shades)], -1)
+    frames = np.where((np.hypot(X - 48, Y - 32) < 20)[..., None], colours[:, None, None], 255)
+    assert "fog" not in analysed(frames)[0].dropped()
+
+
 def test_a_hand_at_the_start_is_left_out():
     frames = shot(1, 80)
     frames[:2, 20:, :50] = 224, 172, 140
