@@ -81,10 +81,9 @@ def generate(
         for path, entry in entries.items()
     ]
     changed = {*given, *next(iter(entries.values())).options, *(["prompt"] if prompt or prompts else [])}
+    preview = partial(report_differences, source, given=changed) if source else None
     with bars() as progress:
-        made = generate_all(
-            jobs, progress, overwrite, resume, source and partial(report_differences, source, given=changed)
-        )
+        made = generate_all(jobs, progress, overwrite, resume, preview)
     if as_json:
         print_json({"clips": made})
     else:
