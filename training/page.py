@@ -27,7 +27,8 @@ SHOWN_FRAMES, SHOWN_SIDE = 16, 256
 def write_progress_page(record: Record, model: Model, running: tuple[str, int] | None = None) -> None:
     """`running` is the stage and step that training has come to."""
     history, config = record.history, model.config
-    snapshots, previews = shown(history.snapshots), defaultdict(list)
+    snapshots = shown(history.snapshots)
+    previews: dict[tuple[str, bool], list[dict[str, Any]]] = defaultdict(list)
     for place, snapshot in enumerate(snapshots):
         for preview in snapshot.previews:
             player = player_for(record.out / snapshot.preview_file(preview.number))
@@ -89,7 +90,7 @@ def read_player(path: Path, _modified: int) -> dict[str, Any]:
     with Image.open(path) as gif:
         scale = min(1, SHOWN_SIDE / max(gif.size))
         width, height = (round(side * scale) for side in gif.size)
-        frames = np.stack([frame.convert("RGB").resize((width, height)) for frame in ImageSequence.Iterator(gif)])
+        frames = np.array([frame.convert("RGB").resize((width, height)) for frame in ImageSequence.Iterator(gif)])
     numbers = np.linspace(0, len(frames) - 1, SHOWN_FRAMES).round().astype(int)
     return {
         "sheet": sprite_sheet(frames[numbers], quality=85),
