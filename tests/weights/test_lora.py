@@ -261,13 +261,13 @@ def test_a_file_for_another_model_or_another_input_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "expert"),
     [
-        ("animatediff_lightning_8step_comfyui", ("euler", 8, 1, True, None), None),
-        ("AnimateLCM_sd15_t2v_lora", ("lcm", 6, 2, False, None), None),
-        ("lcm-lora-sdv1-5/pytorch_lora_weights", ("lcm", 4, 1, False, None), None),
-        ("models--a--lcm-lora-sdv1-5/snapshots/0f/pytorch_lora_weights", ("lcm", 4, 1, False, None), None),
-        ("wan2.2_t2v_lightx2v_4steps_lora_v1.1_high_noise", ("euler", 4, 1, False, 5), "high"),
-        ("Wan2.2-Lightning_I2V-A14B-4steps-lora_LOW_fp16", ("euler", 4, 1, False, 5), "low"),
-        ("Wan2.2-T2V-A14B-4steps-lora-rank64-Seko-V1/low_noise_model", ("euler", 4, 1, False, 5), "low"),
+        ("animatediff_lightning_8step_comfyui", ("euler", 8, 1, None), None),
+        ("AnimateLCM_sd15_t2v_lora", ("lcm", 6, 2, None), None),
+        ("lcm-lora-sdv1-5/pytorch_lora_weights", ("lcm", 4, 1, None), None),
+        ("models--a--lcm-lora-sdv1-5/snapshots/0f/pytorch_lora_weights", ("lcm", 4, 1, None), None),
+        ("wan2.2_t2v_lightx2v_4steps_lora_v1.1_high_noise", ("euler", 4, 1, 5), "high"),
+        ("Wan2.2-Lightning_I2V-A14B-4steps-lora_LOW_fp16", ("euler", 4, 1, 5), "low"),
+        ("Wan2.2-T2V-A14B-4steps-lora-rank64-Seko-V1/low_noise_model", ("euler", 4, 1, 5), "low"),
         ("wan_melting_2000steps_HighNoise (1)", None, "high"),
         ("wan_lightning_storm", None, None),
         ("wan_melting_50steps-low-e20", None, "low"),
@@ -279,7 +279,7 @@ def test_a_file_for_another_model_or_another_input_is_named(tmp_path):
 def test_a_name_gives_the_sampling_and_the_expert(tmp_path, name, settings, expert):
     path = save(tmp_path / f"{name}.safetensors", {"a": torch.ones(1)})
     found = few_step_sampling([path])
-    assert (found and (found.solver, found.steps, found.cfg, found.trailing, found.shift)) == settings
+    assert (found and (found.solver, found.steps, found.cfg, found.shift)) == settings
     assert expert_of(path) == expert
 
 

@@ -60,7 +60,7 @@ def test_a_file_in_the_wrong_slot_is_named_for_what_it_is(tmp_path, content, mes
         (b'{"error": "Entry not found"}', "not a weight file"),
         (b"PK\x03\x04" + bytes(99), "rename it"),
         (to_bytes({"a": torch.ones(9)})[:-1], "truncated"),
-        (to_bytes({"a": torch.ones(9)}, {"format": "magictime", "format_version": "2"}), "Update MagicTime"),
+        (to_bytes({"a": torch.ones(9)}, {"format": "magictime", "format_version": "99"}), "Update MagicTime"),
     ],
     ids=range(7),
 )
