@@ -102,3 +102,13 @@ def real():
     if not (folder := os.environ.get("MAGICTIME_REAL")):
         pytest.skip("MAGICTIME_REAL names no folder of real material.")
     return Path(folder)
+
+
+@pytest.fixture
+def first_mini(tmp_path_factory, monkeypatch):
+    """`mini` with the first release's adapters, for this process."""
+    from magictime_core.weights import models
+
+    folder = shutil.copytree(models.MINI, tmp_path_factory.mktemp("first") / "mini")
+    shutil.copytree(ROOT / "tests/fixtures/formats/mini-adapters-1", folder, dirs_exist_ok=True)
+    monkeypatch.setattr(models, "MINI", folder)

@@ -123,7 +123,7 @@ def test_resuming_refuses_by_name_whatever_would_mix_clips(home):
     assert remade == [1, 0]
 
 
-def test_a_clip_of_the_first_release_is_made_again_and_resumed(tmp_path):
+def test_a_clip_of_the_first_release_is_made_again_and_resumed(first_mini, tmp_path):
     old = FIXTURES / "generated-1"
     generate("--from", old, "--out", tmp_path / "again")
     assert np.abs(frames_at(tmp_path / "again").astype(int) - frames_at(old)).max() <= 1

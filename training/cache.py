@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 FORMAT = 1  # part of every name, so entries of another format are never found
 MEMORY_BYTES = 1 << 29
 KEY = re.compile(r"[0-9a-f]{32}(-[0-9a-f]+)*")
-SCANS, LATENTS, TEXT = "scans", "latents", "text"
+SCANS, LATENTS, TEXT, REHEARSAL = "scans", "latents", "text", "rehearsal"
 
 
 def digest(*parts: object) -> str:

@@ -21,7 +21,7 @@ from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
 from magictime_core.weights.models import folder_named
 
-from .cache import TEXT, Cache
+from .cache import REHEARSAL, TEXT, Cache
 from .config import Config
 from .footage import Footage
 from .history import STEPS
@@ -92,7 +92,8 @@ def as_begun(config: Config) -> Config:
 
 def tidy_cache(cache: Path, footage: Footage) -> None:
     """Keep only what another run on these clips would take long to make again."""
-    Cache(cache / TEXT).keep_only(set())
+    for folder in TEXT, REHEARSAL:
+        Cache(cache / folder).keep_only(set())
     if isinstance(footage, VideoFootage):
         footage.forget_others()
 

@@ -1,5 +1,7 @@
 """Keeping what the starting adapters knew: they film their own prompts, and those clips join the footage."""
 
+import math
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -18,13 +20,13 @@ from magictime_core.weights.adapter_files import MAX_PROMPTS
 from magictime_core.weights.kinds import AdapterKind
 
 from . import network
-from .cache import Cache, digest, share_out, stamp
+from .cache import REHEARSAL, Cache, digest, share_out, stamp
 from .config import Config
 from .footage import Clip, Footage, View
 from .model import Model
 from .progress import counted, say
 
-FOLDER = "rehearsal"
+LEAST_USES = 8  # of a filmed clip
 DRAFT_FROM = 20  # steps; a model that takes fewer has none to spare
 # The release's files name no prompts. These are changes of the kinds that the paper shows.
 RELEASE_PROMPTS = (
@@ -59,7 +61,7 @@ class Rehearsal:
         self.footage, self.start, self.model = footage, dict(start), model
         self.numbers = range(len(footage.clips), len(footage.clips) + len(prompts))
         self.clips = [*footage.clips, *(Clip(text, text, model.frames, model.size, title=text) for text in prompts)]
-        self.cache = Cache(model.config.cache_folder / FOLDER)
+        self.cache = Cache(model.config.cache_folder / REHEARSAL)
 
     @cached_property
     def maker(self) -> str:
@@ -67,7 +69,7 @@ class Rehearsal:
         return digest(self.model.identity, files, self.model.frames, self.model.size, self.model.config.seed)
 
     def key(self, number: int, frames: Sequence[int] = ()) -> str:
-        return f"{digest(self.maker, number, self.clips[number].caption)}-{digest(frames)[:16]}"
+        return f"{digest(self.maker, self.clips[number].caption)}-{digest(frames)[:16]}"
 
     def prepare(self, backbone: LocalBackbone, views: Sequence[View]) -> None:
         share_out(lambda numbers: self.film(backbone, numbers), self.numbers)
@@ -85,7 +87,7 @@ class Rehearsal:
         for number in counted("Filming what the adapters know", missing, len(missing)):
             request = Request(
                 escaped(self.clips[number].caption),
-                seed=config.seed + number,
+                seed=config.seed + zlib.crc32(self.clips[number].caption.encode()),
                 frames=model.frames,
                 size=model.size,
                 preset="draft" if model.spec.defaults.steps >= DRAFT_FROM else "standard",
@@ -112,6 +114,13 @@ class Rehearsal:
         return self.footage.images(views)
 
 
+def worth_filming(config: Config, frames: int) -> int:
+    """How many clips the run is long enough to learn from. A short trial should not spend its time on filming."""
+    stages = {kinds: config.stage(kinds[-1]) for kinds in config.groups()}
+    clips = sum(each.steps * each.batch / (frames if kinds == ("spatial",) else 1) for kinds, each in stages.items())
+    return math.ceil(clips * config.rehearsal_share / LEAST_USES)
+
+
 def rehearsal_for(config: Config, model: Model, footage: Footage, start: network.Adapters) -> Rehearsal | None:
     if "temporal" not in start or not config.rehearsal_share or config.recipe == "paper":
         return None
@@ -121,5 +130,7 @@ def rehearsal_for(config: Config, model: Model, footage: Footage, start: network
     if not (known := known_prompts(config, start)):
         say("The adapters name no prompts, so they may forget what they knew. List some under keep_prompts.")
     own = {clip.caption for clip in footage.clips}  # the footage has the last word on these
-    prompts = [prompt for prompt in known if prompt not in own]
+    words = set(" ".join(own).lower().split())  # new captions overwrite first the prompts that share their words
+    prompts = sorted((p for p in known if p not in own), key=lambda p: -len(words.intersection(p.lower().split())))
+    prompts = prompts[: worth_filming(config, model.frames)]
     return Rehearsal(footage, prompts, start, model) if prompts else None

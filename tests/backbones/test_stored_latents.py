@@ -52,7 +52,7 @@ def test_a_transformer_samples_and_trains_as_it_did(small_folder, tmp_path, mode
     assert_stored((backbone.predict(noisy, timesteps, conditioning) - target)[0], f"{model} error")
 
 
-def test_mini_samples_as_it_did():
+def test_mini_samples_as_it_did(first_mini):
     pipeline, frames = Pipeline.from_pretrained("mini"), pictures(4, 64, 64)
     for name, options in {
         "plain": {},

@@ -5,28 +5,16 @@ import shutil
 import numpy as np
 from PIL import Image
 
+from benchmarks.keeping import red_to_blue, repainted
 from magictime_core.video.write import write_video
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from tests.harness.workflows import mini_graph
 from tests.training.fixtures import run_trainer
-from training.mini.footage import example
 from training.mini.scenes import SIZE
 
 PROMPT = "a red tower turns blue"
 STEPS = ["spatial.steps=5", "temporal.steps=80", "text.steps=5"]
 SETTINGS = [*STEPS, "spatial.batch=8", "temporal.batch=1", "text.batch=1", "windows=1", "preview_every=0"]
-
-
-def repainted(seed):
-    """In `mini`'s own footage, no subject ever changes colour."""
-    red, blue = (example("tower", colour, span=(1, 1), seed=seed)[0] for colour in ("red", "blue"))
-    return np.linspace(red.astype(float), blue.astype(float), 48).round().astype(np.uint8)
-
-
-def red_to_blue(frames):
-    """How much of the picture was red at first and is blue at last, less how much went the other way."""
-    first, last = (frame[..., 0].astype(int) - frame[..., 2] for frame in (frames[0], frames[-1]))
-    return np.mean((first > 60) & (last < -60)) - np.mean((first < -60) & (last > 60))
 
 
 def generated(comfyui, adapters, seed):
