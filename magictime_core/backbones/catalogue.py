@@ -12,7 +12,7 @@ from ..weights.comfy_folders import file_named
 from ..weights.kinds import HUB_NAME
 from ..weights.models import card_of
 from .repository import Repository
-from .single_files import SingleFiles, read_index, with_companions
+from .single_files import SingleFiles, read_index, with_components
 from .spec import ModelSpec, Settings
 
 OPEN_SORA_FOLDERS = ("65x512x512", "65x256x256", "17x256x256")  # its repository has these, and no index
@@ -184,7 +184,7 @@ def repository_of(spec: ModelSpec, text_encoder: str | Path | None = None, vae: 
         needs["image_encoder"] = {"hidden_size": config["image_dim"]}
     for folder in parts:
         files.require_fit(folder, needs[folder])
-    return with_companions(file, files, needs) if file and spec.family == "wan" else files
+    return with_components(file, files, needs) if file and spec.family == "wan" else files
 
 
 def is_transformer(model: str) -> bool:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..errors import MagicTimeError
-from ..weights.comfy_folders import file_named, find_companion, find_experts
+from ..weights.comfy_folders import file_named, find_component, find_experts
 from ..weights.container import WeightFile
 from ..weights.fingerprint import fingerprint
 from ..weights.names import comfy_name
@@ -171,10 +171,10 @@ def fits(folder: str, wanted: Mapping[str, object], path: Path) -> bool:
     return False
 
 
-def with_companions(model: Path, files: SingleFiles, needs: Mapping[str, Mapping[str, object]]) -> SingleFiles:
+def with_components(model: Path, files: SingleFiles, needs: Mapping[str, Mapping[str, object]]) -> SingleFiles:
     """Wan's files, with those that the user did not name."""
     found = {
-        folder: str(find_companion(model, folder, partial(fits, folder, wanted)))
+        folder: str(find_component(model, folder, partial(fits, folder, wanted)))
         for folder, wanted in needs.items()
         if folder not in files.parts
     }

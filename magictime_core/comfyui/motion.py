@@ -60,7 +60,7 @@ class Run:
         self.weights = HostWeights(model.load_device, model.model.get_dtype_inference(), may_keep(model, motion, shape))
         # No CUDA graph: the host's allocator may evict weights in mid-recording, and a recording that fails can leave
         # torch's random generator unusable for every later workflow.
-        self.predictor = Predictor(self.unet, self.motion, self.weights, may_record=False)
+        self.predictor = Predictor(self.unet, self.motion, self.weights, cuda_graphs=False)
         self.obstacle = alteration(model, self.unet, "diffusion_model") or frugal_attention(model.load_device)
         self.gave_way = False
 

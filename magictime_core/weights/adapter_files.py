@@ -18,7 +18,7 @@ from .names import OWN_SUFFIXES, Role, layer_name, split_own_key, split_release_
 from .provenance import stated_scales, trained_on
 from .recognise import open_as
 
-Factors = dict[Role, Tensor]
+LoRATensors = dict[Role, Tensor]
 
 SD15 = Architecture()
 MAX_PROMPTS = 24
@@ -88,16 +88,16 @@ def answered_scale(path: Path, kind: AdapterKind, scale: float | None) -> float:
     return scale
 
 
-def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
+def read_factors(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, LoRATensors]:
     layers = group_by_layer(file, split)
     for name, parts in layers.items():
         check_factors(file, name, parts)
     return layers
 
 
-def group_by_layer(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, Factors]:
+def group_by_layer(file: WeightFile, split: Callable[[str], tuple[str, Role] | None]) -> dict[str, LoRATensors]:
     """A file's tensors by layer and role. A key that `split` does not know is an error."""
-    layers: dict[str, Factors] = {}
+    layers: dict[str, LoRATensors] = {}
     for key, tensor in file.read(file.shapes).items():
         place = split(key)
         if place is None or place[1] in layers.setdefault(place[0], {}):
@@ -108,7 +108,7 @@ def group_by_layer(file: WeightFile, split: Callable[[str], tuple[str, Role] | N
     return layers
 
 
-def check_factors(file: WeightFile, name: str, parts: Factors) -> None:
+def check_factors(file: WeightFile, name: str, parts: LoRATensors) -> None:
     if "down" not in parts or "up" not in parts:
         raise MagicTimeError(f"{file.path} is incomplete: {name} lacks one of its two factors.")
     down, up, mid = parts["down"], parts["up"], parts.get("mid")
@@ -126,7 +126,11 @@ def write_adapter(path: Path, adapter: Adapter) -> None:
     """Write our own format. It is an ordinary LoRA to ComfyUI, which scales each layer by alpha / rank."""
     tensors = {}
     for name, change in adapter.layers.items():
-        parts: Factors = {"down": change.down, "up": change.up, "alpha": torch.tensor(change.scale * len(change.down))}
+        parts: LoRATensors = {
+            "down": change.down,
+            "up": change.up,
+            "alpha": torch.tensor(change.scale * len(change.down)),
+        }
         if change.bias is not None:
             parts["bias"] = change.bias
         tensors.update({name + OWN_SUFFIXES[role]: tensor for role, tensor in parts.items()})

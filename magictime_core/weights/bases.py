@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from ..errors import MagicTimeError
-from .comfy_folders import COMPANIONS, MODEL_FOLDERS, comfy_roots, file_named
+from .comfy_folders import COMPONENTS, MODEL_FOLDERS, comfy_roots, file_named
 from .container import open_weights
 from .fingerprint import fingerprint, remember, remembered
 from .kinds import HUB_NAME
@@ -181,6 +181,6 @@ def places(name: str, near: Sequence[Path]) -> Iterator[Path]:
     for folder in model_folders():  # people sort models into subfolders
         yield from sorted(folder.glob(f"*/{glob.escape(name)}"))
     for root in comfy_roots([*near, Path.cwd(), *model_folders()[:-1]]) if file_named(name) else ():
-        for kind in *MODEL_FOLDERS, *(folder for part in COMPANIONS.values() for folder in part.folders):
+        for kind in *MODEL_FOLDERS, *(folder for part in COMPONENTS.values() for folder in part.folders):
             yield from sorted((root / kind).rglob(glob.escape(name)))
     yield from remembered(name)

@@ -11,7 +11,7 @@ from .kinds import WEIGHT_SUFFIXES
 from .release import model_folders
 
 
-class Companion(NamedTuple):
+class Component(NamedTuple):
     noun: str
     folders: tuple[str, ...]
     usual: str  # a pattern for ComfyUI's own name, which settles a choice between files
@@ -19,14 +19,14 @@ class Companion(NamedTuple):
 
 
 MODEL_FOLDERS = "diffusion_models", "unet", "checkpoints"
-COMPANIONS = {
-    "text_encoder": Companion(
+COMPONENTS = {
+    "text_encoder": Component(
         "text encoder (umt5_xxl, as safetensors)", ("text_encoders", "clip"), "", "Name one with --text-encoder."
     ),
-    "vae": Companion(
+    "vae": Component(
         "VAE (wan_2.1_vae, or wan2.2_vae for the 5B)", ("vae",), r"wan_?2\.\d_vae", "Name one with --vae."
     ),
-    "image_encoder": Companion(
+    "image_encoder": Component(
         "CLIP vision model", ("clip_vision",), "clip_vision_h", "Put one there as clip_vision_h.safetensors."
     ),
 }
@@ -49,9 +49,9 @@ def comfy_roots(folders: Iterable[Path]) -> list[Path]:
     return [root for root in dict.fromkeys(roots) if any(is_dir(root / name) for name in MODEL_FOLDERS[:2])]
 
 
-def find_companion(model: Path, part: str, fits: Callable[[Path], bool]) -> Path:
+def find_component(model: Path, part: str, fits: Callable[[Path], bool]) -> Path:
     """The one file that `fits`: around the model or, failing that, in MAGICTIME_MODELS."""
-    wanted, searched = COMPANIONS[part], []
+    wanted, searched = COMPONENTS[part], []
     for homes in [model.absolute().parent], model_folders()[:-1]:  # the last is our own cache
         nested = [root / name for root in (*homes, *comfy_roots(homes)) for name in wanted.folders]
         files = [file for home in homes for file in home.glob("[!.]*.safetensors")]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import MagicTimeError
 from .adapter import Adapter, LoRA
-from .adapter_files import SD15, Factors, check_factors, group_by_layer
+from .adapter_files import SD15, LoRATensors, check_factors, group_by_layer
 from .card import Architecture
 from .container import WeightFile, open_weights
 from .kinds import AdapterKind
@@ -88,7 +88,7 @@ def without_optional_parts(file: WeightFile, names: dict[str, str], layers: Coll
     return names
 
 
-def scales_of(file: WeightFile, pairs: dict[str, Factors]) -> dict[str, float]:
+def scales_of(file: WeightFile, pairs: dict[str, LoRATensors]) -> dict[str, float]:
     """alpha / rank, from the layer's own alpha or from peft's configuration. With neither, every loader takes 1."""
     ranks = {module: len(parts["down"]) for module, parts in pairs.items() if "alpha" not in parts}
     alphas = {module: parts["alpha"].item() / len(parts["down"]) for module, parts in pairs.items() if "alpha" in parts}
@@ -109,7 +109,7 @@ def diffusers_scales(file: WeightFile, ranks: dict[str, int]) -> dict[str, float
     return scales
 
 
-def down_factor(parts: Factors) -> Tensor:
+def down_factor(parts: LoRATensors) -> Tensor:
     """LoCon may split a convolution's `down` into a 1×1 convolution, and a `mid` that has the kernel."""
     if "mid" not in parts:
         return parts["down"]

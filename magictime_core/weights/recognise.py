@@ -134,7 +134,7 @@ def identify(file: WeightFile) -> Identity:
         return known("training_state")
     if variant := next((name for mark, name in LORA_VARIANTS.items() if any(mark in key for key in keys)), None):
         return unsupported(f"a file in the {variant} format, which only ComfyUI's own LoRA loader applies")
-    if identity := identify_transformer(transformer_shapes(keys)) or identify_companion(keys):
+    if identity := identify_transformer(transformer_shapes(keys)) or identify_component(keys):
         return identity
     if any(key.startswith(UNET) and not split_lora_key(key) for key in keys):
         return identify_checkpoint(keys)
@@ -173,7 +173,7 @@ def identify_transformer(shapes: dict[str, tuple[int, ...]]) -> Identity | None:
     return known("transformer", f"Wan, {task}") if task else unsupported("a variant of Wan with further inputs")
 
 
-def identify_companion(shapes: dict[str, tuple[int, ...]]) -> Identity | None:
+def identify_component(shapes: dict[str, tuple[int, ...]]) -> Identity | None:
     if "encoder.block.0.layer.0.SelfAttention.q.weight" in shapes:
         return known("text_encoder", "with its vocabulary" if "spiece_model" in shapes else "")
     if "enc.blk.0.attn_q.weight" in shapes:

@@ -33,8 +33,8 @@ def weights_version(network: nn.Module) -> object:
 class Predictor:
     """`Forward.unet` with the fastest operations, and CUDA graphs. Make a new one when weights change or move."""
 
-    def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights, may_record: bool = True) -> None:
-        self.unet, self.motion, self.weights, self.may_record = unet, motion, weights, may_record
+    def __init__(self, unet: Layer, motion: MotionNetwork | None, weights: Weights, cuda_graphs: bool = True) -> None:
+        self.unet, self.motion, self.weights, self.cuda_graphs = unet, motion, weights, cuda_graphs
         self.graphs: dict[Hashable, Function | None] = {}  # None after a first, warm-up call with that shape
 
     @torch.no_grad()
@@ -53,7 +53,7 @@ class Predictor:
             return forward.unet(self.unet, self.motion, latents, timesteps, text, frames, copies, control)
 
         small = copies * latents[:, 0].numel() <= LAUNCH_BOUND_PIXELS
-        if not (latents.is_cuda and small and self.weights.keep and self.may_record) or control:
+        if not (latents.is_cuda and small and self.weights.keep and self.cuda_graphs) or control:
             return predict(*inputs)
         shape = frames, copies, signature(inputs)
         if shape not in self.graphs:
