@@ -70,7 +70,7 @@ def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> n
 
 def _keeps_layout(logs: np.ndarray) -> bool:
     """Whether things are where they were. On a surface that changes all over, a few cells agree by chance."""
-    first, last = logs[[0, -1]] - logs[[0, -1]].mean(axis=-1, keepdims=True)
+    first, last = np.diff(logs[[0, -1]])  # detail, as a lamp's or a lens's shading stays whatever lies under it
     return bool(np.vdot(first, last) > 0.5 * max(np.vdot(first, first), np.vdot(last, last)))
 
 
@@ -97,8 +97,8 @@ def _find_background(logs: np.ndarray, valid: np.ndarray) -> np.ndarray:
         return background
     courses = courses[..., candidates]
     seeds = courses[..., :: len(candidates) // 48 + 1]
-    contrast = logs[len(logs) // 2].std(axis=-1).mean()  # where all is faint, so is the subject's change
-    alike = _spread(courses[:, :, None] - seeds[..., None]) < np.clip(contrast / 5, STEADY, ALIKE)
+    contrast = np.abs(np.diff(logs[len(logs) // 2])).mean()  # where detail is faint, so is the subject's change
+    alike = _spread(courses[:, :, None] - seeds[..., None]) < np.clip(contrast, STEADY, ALIKE)
     support = alike.sum(axis=1) * np.where(_spread(seeds) < STEADY, 3, 1)
     background[candidates[alike[support.argmax()]]] = True
     return background

@@ -97,7 +97,8 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
     if count < 4:
         return np.zeros(count, bool)
     steps = np.concatenate([_differences(cells[1:][part], cells[:-1][part]).mean(axis=1) for part in chunks(count - 1)])
-    usual = running_median(steps, min(max(15, count // 6), count - 2), "reflect")
+    pace = np.convolve(steps, np.ones(3) / 3, "same")  # where pictures are repeated, most single steps are zero
+    usual = running_median(pace, min(max(15, count // 6), count - 2), "reflect")
     allowed = np.append(0, tolerance * usual + least**2)
     longest, tolls = max(2, count // 4), allowed / max(6, count // 32)
     costs, previous = np.zeros(count), np.arange(count) - 1
@@ -115,7 +116,11 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
     blocked, frame = np.ones(count, bool), count - 1
     while frame >= 0:
         blocked[frame], frame = False, previous[frame]
-    return blocked | _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
+    ends = _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
+    for start, stop in runs(blocked):  # one skip may span two visits, and the clear frames between them
+        apart = [_differences(cells[start:stop], cells[clear]).mean(axis=1) for clear in (start - 1, stop)]
+        blocked[start:stop] = np.minimum(*apart) > allowed[start:stop] / 4
+    return blocked | ends
 
 
 def _differences(cells: np.ndarray, others: np.ndarray) -> np.ndarray:
