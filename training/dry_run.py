@@ -83,8 +83,9 @@ def pictures(footage: VideoFootage, number: int, described: dict[str, Any]) -> d
     width, height = (round(side * scale) for side in described["size"])
     frames, source = footage.frames(number, described["indices"], (width, height)), footage.sources[number]
     described["notes"] += probe(source).warnings
-    if described["kind"] == "timelapse" and described["strategy"] == "uniform":  # nothing has looked for a change yet
-        described["warning"] = analyse_thumbnails(frames, len(frames), {}).warning
+    if described["kind"] == "timelapse" and described["strategy"] != "window":
+        analysis = footage.clips[number].analysis or analyse_thumbnails(frames, len(frames), {})
+        described["warning"] = analysis.warning_about(frames)
     longest = {key: max(stretches, key=np.ptp) for key, stretches in described["dropped"].items() if key != "damaged"}
     examples = {sum(stretch) // 2: REASONS[key] for key, stretch in longest.items()}
     left_out = sprite_sheet(read_frames(source, list(examples), (width, height), damaged={})) if examples else ""

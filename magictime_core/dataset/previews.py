@@ -81,7 +81,9 @@ def _make_preview(clip: Clip, analysis: Analysis | None, longest: int) -> Previe
         dropped = analysis.dropped()
         found.dropped = {REASONS[key]: stretches[:MAX_STRETCHES] for key, stretches in dropped.items()}
         found.examples, found.summary = _examples(clip, dropped, size), analysis.summary()
-        found.warnings += filter(None, [analysis.warning, _name_damaged(clip, dropped.get("damaged", []))])
+        found.warnings += filter(
+            None, [analysis.warning_about(frames), _name_damaged(clip, dropped.get("damaged", []))]
+        )
     return found
 
 

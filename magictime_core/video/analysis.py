@@ -19,11 +19,14 @@ from .pictures import fit_frame
 from .progress import LEAST_CHANGED
 from .read import Reader, probe, stream_frames
 from .scenes import scene_starts
+from .score.measure import measure
 from .series import runs
 
 VERSION = 1  # rises whenever a clip may get other frames or corrections, so that caches can tell
 MAX_SAMPLES = 2048
 SMALLEST = 24  # pixels on a thumbnail's side
+LEAST_SCORE = 0.065  # ordinary video stays below this
+ONLY_MOVES = "These frames show little change beyond movement, as in ordinary video."
 REASONS = {
     "night": "night or twilight",
     "infrared": "infrared night",
@@ -93,6 +96,12 @@ class Analysis:
         if self.changed < LEAST_CHANGED:
             return "These frames show no change that lasts."
         return ""
+
+    def warning_about(self, frames: np.ndarray) -> str:
+        """`warning`, or one that needs the pictures: about 16 chosen frames. The score cannot judge across a cut."""
+        if self.warning or self.cuts or self.frames < 3:
+            return self.warning
+        return ONLY_MOVES if measure(frames).score < LEAST_SCORE else ""
 
     def candidates(self, count: int, span: tuple[float, float] = (0, 1)) -> np.ndarray:
         """The rows to choose from. Where a change has too few frames, the usable ones beside it make up the number."""

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import MagicTimeError
-from .analysis import Analysis, Samples, analyse
+from .analysis import ONLY_MOVES, Analysis, Samples, analyse
 from .choice import MAX_CUTS, STRIDE, Strategy, choose_frames
 from .clips import Clip, ClipInfo
 from .cuts import DIFFERENCE, SIMILARITY, Scan, find_cuts, stream_thumbnails
 from .paper_cuts import CLIP_MODEL, PAPER_DIFFERENCE, clip_embedder, find_paper_cuts
 from .read import stream_frames
+from .score.measure import FRAMES
 
 CascadeName = Literal["default", "paper"]
 DAMAGE_SHOWN = 10
@@ -63,6 +64,7 @@ class Extraction:
     damaged: dict[int, str]
     analysis: Analysis | None = None
     clean: bool = False
+    warning: str = ""  # about the change
 
     @property
     def corrections(self) -> Analysis | None:
@@ -72,7 +74,8 @@ class Extraction:
     def warnings(self) -> list[str]:
         """About the chosen frames. The reader has its own about the file."""
         if self.analysis:
-            return list(filter(None, [self.analysis.warning]))
+            advice = " For that, the strategy uniform or window gives the frames as shot."
+            return list(filter(None, [self.warning + advice * (self.warning == ONLY_MOVES)]))
         chosen = sorted(self.damaged.keys() & self.indices)
         return [f"A neighbour stands in for frame {number}, as {self.damaged[number]}." for number in chosen]
 
@@ -130,7 +133,15 @@ def extract(
         if strategy == "auto":
             reason = f"as the number of cuts is {'at most' if few else 'over'} {max_cuts}"
         if strategy == "change" or few:
-            return Extraction(info, scan, "change", reason, analysis.choose(count), samples.damaged, analysis, clean)
+            indices, warning = analysis.choose(count), analysis.warning_about(_cleaned_thumbnails(samples, analysis))
+            return Extraction(info, scan, "change", reason, indices, samples.damaged, analysis, clean, warning)
         strategy = "window"
     indices = choose_frames(info.times, count, strategy, np.random.default_rng(seed), scan.cuts, stride)
     return Extraction(info, scan, strategy, reason, indices, samples.damaged)
+
+
+def _cleaned_thumbnails(samples: Samples, analysis: Analysis) -> np.ndarray:
+    numbers = analysis.choose(FRAMES)
+    frames = samples.thumbnails[np.searchsorted(samples.numbers, numbers)]
+    size = frames.shape[2], frames.shape[1]
+    return np.stack([analysis.correct(frame, number, size) for frame, number in zip(frames, numbers)])

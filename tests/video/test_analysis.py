@@ -150,6 +150,12 @@ def test_a_recording_without_a_change_gets_a_warning_and_still_no_nights():
     assert "No frame" in analysed(np.zeros((20, 32, 32, 3)))[0].warning
 
 
+@pytest.mark.parametrize(("name", "warns"), [("a slider moves", True), ("a disc grows", False)])
+def test_movement_alone_gets_a_warning(name, warns):
+    analysis, frames = analysed(CHANGES[name]())
+    assert ("ordinary video" in analysis.warning_about(frames[analysis.choose(16)])) == warns
+
+
 def test_pictures_that_alternate_are_no_change():
     assert analysed(np.tile(shot(8)[[0, 9]], (10, 1, 1, 1)))[0].warning
 
@@ -160,8 +166,31 @@ def test_a_camera_that_is_knocked_and_put_back_loses_no_frames():
     assert not analysis.dropped() and abs(analysis.poses[35, 1] - analysis.poses[0, 1]) == pytest.approx(8 / 96, 0.05)
 
 
-def test_the_greening_of_real_copper_is_not_taken_for_white_balance(real):
-    assert (analyse_clip(Clip(real / "materials/copper_patinating.webp")).gains == 1).all()
+@pytest.mark.parametrize("name", ["copper_patinating", "cheese_melting", "decaying_melon"])
+def test_a_real_surface_keeps_its_colour_and_its_frames(real, name):
+    analysis = analyse_clip(Clip(real / f"materials/{name}.webp"))
+    assert (analysis.gains == 1).all() and not set(analysis.dropped()) - {"still"}
+
+
+def test_shading_on_a_smooth_surface_is_no_background():
+    shading = 1 - (np.hypot(X - 48, Y - 32)[..., None] / 90) ** 2
+    grain = 1 + (scene(1) * (1 - TIME) + scene(2) * TIME - 128) / 400
+    assert (analysed(180 * shading * grain * (1 - TIME * [0, 0.05, 0.2]))[0].gains == 1).all()
+
+
+def test_pictures_that_are_held_for_three_frames_are_no_visitors():
+    rng, frames = np.random.default_rng(0), shot(1, 30).astype(float)
+    for frame, (x, y) in zip(frames, rng.integers(10, 54, (30, 2))):  # leaves that sway, say
+        frame[np.hypot(X - x, Y - y) < 9] *= 0.5
+    assert "blocked" not in analysed(frames.repeat(3, axis=0))[0].dropped()
+
+
+def test_only_scenes_with_a_doubtful_cut_are_cleaned_to_find_the_cuts(monkeypatch):
+    lengths, clean = [], analysis_module.clean_scene
+    monkeypatch.setattr(analysis_module, "clean_scene", lambda *args: lengths.append(len(args[0])) or clean(*args))
+    samples = Samples(100)
+    list(samples.watch(np.concatenate([shot(seed) for seed in range(5)])))
+    assert set(analysis_module.scene_cuts(samples, [20, 40, 50, 60, 80])) >= {20, 40, 60, 80} and lengths == [20]
 
 
 def test_a_fruit_that_turns_yellow_on_white_is_not_fog():

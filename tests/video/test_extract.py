@@ -11,11 +11,14 @@ from benchmarks.cleaning import save_photos
 from benchmarks.raw_recordings import Recording
 from magictime_core.errors import MagicTimeError
 from magictime_core.video import chart
+from magictime_core.video.analysis import Samples
 from magictime_core.video.choice import choose_frames, draw_strategy, even_frames
 from magictime_core.video.clips import Clip
-from magictime_core.video.read import read_frames
+from magictime_core.video.cuts import find_cuts
+from magictime_core.video.extract import extract
+from magictime_core.video.read import probe, read_frames
 from tests.harness.comfyui import Graph
-from tests.video.made import encoded, numbered, numbers, shot
+from tests.video.made import encoded, numbered, numbers, scene, shot
 
 
 @pytest.mark.parametrize(
@@ -69,6 +72,15 @@ def test_the_command(magictime, edited, tmp_path):
     assert "already exists" in magictime("extract", edited, *options, ok=False).stderr
     assert "Strategy: change" in magictime("extract", edited, "--count", 4, "--max-cuts", 4).stdout
     assert "Frames: 0, 33, 66, 99" in magictime("extract", edited, "--count", 4, "--strategy", "uniform").stdout
+
+
+@pytest.mark.parametrize("count", [1, 16])
+def test_auto_says_when_a_clip_looks_like_ordinary_video(tmp_path, count):
+    wide = scene(5, 220, 64)
+    frames, samples = np.stack([wide[:, left : left + 96] for left in range(60)]), Samples(60)
+    info = probe(Clip(encoded(tmp_path / "pan.mp4", frames)))
+    (warning,) = extract(info, find_cuts(samples.watch(frames)), samples, count).document()["warnings"]
+    assert "ordinary video" in warning and "uniform" in warning
 
 
 @pytest.fixture(scope="module")
