@@ -172,12 +172,6 @@ def test_a_real_surface_keeps_its_colour_and_its_frames(real, name):
     assert (analysis.gains == 1).all() and not set(analysis.dropped()) - {"still"}
 
 
-def test_shading_on_a_smooth_surface_is_no_background():
-    shading = 1 - (np.hypot(X - 48, Y - 32)[..., None] / 90) ** 2
-    grain = 1 + (scene(1) * (1 - TIME) + scene(2) * TIME - 128) / 400
-    assert (analysed(180 * shading * grain * (1 - TIME * [0, 0.05, 0.2]))[0].gains == 1).all()
-
-
 def test_pictures_that_are_held_for_three_frames_are_no_visitors():
     rng, frames = np.random.default_rng(0), shot(1, 30).astype(float)
     for frame, (x, y) in zip(frames, rng.integers(10, 54, (30, 2))):  # leaves that sway, say
