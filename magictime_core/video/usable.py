@@ -118,8 +118,8 @@ def find_blocked(cells: np.ndarray, least: float, tolerance: float = 4) -> np.nd
         blocked[frame], frame = False, previous[frame]
     ends = _blocked_ends(steps, ~blocked[1:] & ~blocked[:-1], allowed[1:])
     for start, stop in runs(blocked):  # one skip may span two visits, and the clear frames between them
-        apart = [_differences(cells[start:stop], cells[clear]).mean(axis=1) for clear in (start - 1, stop)]
-        blocked[start:stop] = np.minimum(*apart) > allowed[start:stop] / 4
+        sides = [_differences(cells[start:stop], cells[clear]).mean(axis=1) for clear in (start - 1, stop)]
+        blocked[start:stop] = np.minimum(*sides) > allowed[start:stop] / 4
     return blocked | ends
 
 
