@@ -9,7 +9,7 @@ import folder_paths
 
 from ..errors import MagicTimeError
 from ..weights import release
-from ..weights.kinds import AdapterKind
+from ..weights.kinds import CARD_FILE, AdapterKind
 
 Slot = AdapterKind | Literal["motion_module"]
 
@@ -30,9 +30,23 @@ def choices(slot: Slot) -> list[str]:
     return [*BUILT_IN, *sorted(path.as_posix() for path in weights if not path.name.startswith("."))]
 
 
+def model_choices() -> list[str]:
+    """Each model's folder goes by its card, so that no name can be taken for a built-in one."""
+    return [path.as_posix() for path in map(Path, folder_paths.get_filename_list(FOLDER)) if path.name == CARD_FILE]
+
+
+def listed_model(choice: str) -> Path | None:
+    """The folder that one of `model_choices` stands for, and None for a built-in name."""
+    return found_in([FOLDER], choice).parent if choice.endswith(CARD_FILE) else None
+
+
 def listed_file(slot: Slot, choice: str) -> Path:
+    return found_in(folders_for(slot), choice)
+
+
+def found_in(folders: list[str], choice: str) -> Path:
     """The host keeps a name from a workflow inside its folder."""
-    for folder in folders_for(slot):
+    for folder in folders:
         if path := folder_paths.get_full_path(folder, choice):
             return Path(path)
     raise MagicTimeError(f"There is no {choice} in models/{FOLDER}.")

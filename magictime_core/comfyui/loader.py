@@ -18,7 +18,7 @@ from ..errors import MagicTimeError
 from ..weights import models, release
 from ..weights.adapter import Adapter
 from ..weights.adapter_files import read_adapter
-from ..weights.card import Architecture, ModelCard
+from ..weights.card import Architecture
 from ..weights.container import open_weights
 from ..weights.fingerprint import fingerprint
 from ..weights.kinds import AdapterKind
@@ -28,7 +28,7 @@ from ..weights.recognise import identify, weights_in
 from ..weights.stack import Applied, kinds_to_fill, repeats
 from . import adapters, checks, folders, motion, progress, stages, text
 from .folders import AUTO, MINI, NONE, RELEASE, Slot
-from .models import backbone_of, card_of, note_few_steps
+from .models import SOURCE_KEY, backbone_of, card_of, note_few_steps
 from .schedule import objective_of, set_cogvideox_schedule, set_schedule
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def patched(
     for choice in choices:
         check_choice(model, choice.kind, choice.name)
     if motion_name != NONE:
-        add_motion(model, path_of("motion_module", motion_name))
+        add_motion(model, path_of("motion_module", motion_name, own_name(model)))
     if backbone == "cogvideox":
         set_cogvideox_schedule(model)
     if backbone == "wan":
@@ -85,7 +85,7 @@ def stack_of(model: ModelPatcher) -> Stack:
 def own_name(model: ModelPatcher) -> str:
     if (backbone := backbone_of(model)) != "sd15":
         return backbone
-    return RELEASE if card_of(model) == ModelCard() else MINI
+    return model.get_attachment(SOURCE_KEY) or RELEASE
 
 
 def without_auto(model: ModelPatcher, choices: Sequence[AdapterChoice]) -> list[AdapterChoice]:
@@ -95,8 +95,9 @@ def without_auto(model: ModelPatcher, choices: Sequence[AdapterChoice]) -> list[
     named = (*stack.named, *(path for path in paths if not is_lora(path, folders.stamp(path))))
     adds_to_earlier = model.get_attachment(STACK_KEY) and any(choice.name not in (AUTO, NONE) for choice in choices)
     kinds: set[AdapterKind] = set()
-    if own in (RELEASE, MINI) and not adds_to_earlier and any(choice.name == AUTO for choice in choices):
+    if backbone_of(model) == "sd15" and not adds_to_earlier and any(choice.name == AUTO for choice in choices):
         kinds = set(kinds_to_fill(own, named)) - {each.kind for each in stack.applied}
+        kinds &= set(release.ADAPTERS if own == RELEASE else models.own_adapters(own))
     model.set_attachments(STACK_KEY, replace(stack, named=named))
     return [
         replace(choice, name=own if choice.kind in kinds else NONE) if choice.name == AUTO else choice
@@ -134,15 +135,17 @@ def check_choice(model: ModelPatcher, slot: Slot, name: str) -> None:
     if backbone != "sd15":
         raise MagicTimeError(f"{widget} is {name}, which was trained on sd15, but this model is {backbone}.")
     if card_of(model).architecture != models.card_of(name).architecture:
-        other, size = (RELEASE, "full-size SD1.5") if name == MINI else (MINI, "mini")
+        own = own_name(model)
+        other, size = own if own in (RELEASE, MINI) else AUTO, "full-size SD1.5" if own == RELEASE else Path(own).name
         raise MagicTimeError(f"{widget} is {name}, but this model is {size}. Choose {other} there.")
 
 
-def path_of(slot: Slot, name: str) -> Path:
+def path_of(slot: Slot, name: str, own: str = MINI) -> Path:
+    """`own` is the name that `auto` stood for, which may be a model's folder."""
     if name == RELEASE:
         return folders.fetch(release.MOTION_MODULE if slot == "motion_module" else release.ADAPTERS[slot])
-    if name == MINI:
-        files = models.locate(MINI)
+    if name in (MINI, own):
+        files = models.locate(name)
         return files.motion_module if slot == "motion_module" else files.adapters[slot]
     return folders.listed_file(slot, name)
 
@@ -160,7 +163,7 @@ def add_motion(model: ModelPatcher, path: Path) -> None:
 
 
 def add_choice(model: ModelPatcher, clip: CLIP, choice: AdapterChoice, has_temporal: bool | None) -> None:
-    path, stack = path_of(choice.kind, choice.name), stack_of(model)
+    path, stack = path_of(choice.kind, choice.name, own_name(model)), stack_of(model)
     stamp = folders.stamp(path)
     identity = cached_fingerprint(path, stamp)
     if is_lora(path, stamp):
@@ -207,7 +210,7 @@ def undo_repeats(model: ModelPatcher, clip: CLIP, applied: Sequence[Applied]) ->
         return
     kind, before = applied[-1].kind, repeats(own_name(model), applied[:-1])
     for owner, strength in repeats(own_name(model), applied).items():
-        path = path_of(kind, owner)
+        path = path_of(kind, owner, own_name(model))
         stamp = folders.stamp(path)
         adapter = cached_adapter(path, stamp, kind, card_of(model).architecture, None)
         apply(model, clip, adapter, stamp, strength - before.get(owner, 0))

@@ -25,6 +25,7 @@ from . import folders
 from .schedule import set_schedule, shift_of
 
 CARD_KEY = "magictime_card"
+SOURCE_KEY = "magictime_source"  # `mini` or a model's folder, on what `load_small` makes
 FEW_STEP_KEY = "magictime_few_step"
 TRANSFORMERS = {"wan2.1": "wan", "cogvideox": "cogvideox"}  # the host's names for them, and our adapters'
 
@@ -80,7 +81,7 @@ def row_of_experts(experts: list[ModelPatcher]) -> ModelSpec:
 def row_of(model: ModelPatcher) -> ModelSpec:
     family, config = backbone_of(model), model.model.model_config.unet_config
     if family == "sd15":
-        return catalogue.sd15(folders.MINI if model.get_attachment(CARD_KEY) else "sd15", card_of(model))
+        return catalogue.sd15(model.get_attachment(SOURCE_KEY) or "sd15", card_of(model))
     if family == "cogvideox":
         return catalogue.row_for(family, config | {"pipeline": "CogVideoXPipeline", "patch_size_t": None})
     latent_channels = model.get_model_object("latent_format").latent_channels
@@ -100,9 +101,9 @@ def default_negative(clip: comfy.sd.CLIP) -> str:
 
 
 def load(name: str) -> Loaded:
-    """`mini`, or one of the release's styles."""
-    if name == folders.MINI:
-        return load_small(locate(name, kinds=()))
+    """`mini`, a model's folder, or one of the release's styles."""
+    if source := name if name == folders.MINI else folders.listed_model(name):
+        return load_small(locate(str(source), kinds=()))
     path = folders.fetch(release.style_checkpoint(name), "checkpoints")
     open_as(path, "checkpoint")
     embeddings = folder_paths.get_folder_paths("embeddings")
@@ -125,10 +126,11 @@ def load_small(files: ModelFiles) -> Loaded:
     tensors = {name: tensor.to(dtype) for name, tensor in read_checkpoint(files.checkpoint, "denoiser").items()}
     network.diffusion_model.load_state_dict(tensors)
     model = ModelPatcher(network, device, memory.unet_offload_device())
-    model.set_attachments(CARD_KEY, card)
     set_schedule(model, card.objective)
     clip = small_clip(files.checkpoint, sizes, config)
-    clip.patcher.set_attachments(CARD_KEY, card)
+    for patcher in model, clip.patcher:
+        patcher.set_attachments(CARD_KEY, card)
+        patcher.set_attachments(SOURCE_KEY, files.name)
     return model, clip, vae
 
 

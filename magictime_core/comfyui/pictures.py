@@ -42,7 +42,7 @@ def check_vae(vae: VAE, model: ModelPatcher, spec: ModelSpec) -> None:
     if found != wanted or (other_size and card_of(model) == ModelCard()):
         raise MagicTimeError("This VAE belongs to another model. Use the one that comes with this model.")
     if other_size:
-        log.warning("mini learned with a VAE of its own, so this one will give wrong colours and shapes.")
+        log.warning(f"{spec.name} learned with a VAE of its own, so this one will give wrong colours and shapes.")
 
 
 def decode(vae: VAE, latents: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from ..diffusion.stages import ARROW, read_stages
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
 from . import progress
-from .folders import AUTO
-from .models import CARD_KEY, default_negative
+from .folders import AUTO, MINI
+from .models import SOURCE_KEY, default_negative
 from .stages import staged
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official
     if not prompts.checked(prompt).strip():
         raise MagicTimeError('The prompt is empty. Describe a change, such as "a red flower blooms".')
     effects = effects_of(clip.patcher)
-    if clip.patcher.get_attachment(CARD_KEY) and not effects.new_words:
+    if clip.patcher.get_attachment(SOURCE_KEY) == MINI and not effects.new_words:
         prompt = prompt_for_mini(prompt)
     if official and ARROW.search(prompt):
         log.warning("With official on, arrows are plain text. Turn it off to use stages.")

@@ -14,7 +14,7 @@ from ..errors import MagicTimeError
 from ..util.files import check_version, read_json, write_json
 from . import release
 from .card import Architecture, ModelCard
-from .kinds import ADAPTER_KINDS, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
+from .kinds import ADAPTER_KINDS, CARD_FILE, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
 from .provenance import MAX_CONFIG_BYTES
 from .recognise import find_adapters, open_as
 from .vae import locate_vae, with_sizes_of
@@ -99,7 +99,7 @@ def own_adapters(
     if model == "release":
         return {kind: fetch(release.ADAPTERS[kind]) for kind in kinds}
     folder = folder_named(model)
-    if not (kinds and folder and (folder / "model.json").is_file()):
+    if not (kinds and folder and (folder / CARD_FILE).is_file()):
         return {}
     return {kind: path for kind, path in find_adapters(folder).items() if kind in kinds}
 
@@ -130,13 +130,13 @@ def part_of(folder: Path, name: str) -> Path:
 
 
 def write_card(folder: Path, card: ModelCard) -> None:
-    write_json(folder / "model.json", {"format_version": CARD_VERSION, **asdict(card)})
+    write_json(folder / CARD_FILE, {"format_version": CARD_VERSION, **asdict(card)})
 
 
 def read_card(folder: Path) -> ModelCard:
     from pydantic import TypeAdapter, ValidationError
 
-    path = part_of(folder, "model.json")
+    path = part_of(folder, CARD_FILE)
     document = read_json(path, MAX_CONFIG_BYTES)
     if not isinstance(document, dict) or "format_version" not in document:
         raise MagicTimeError(f"{path} is not a model card: it has no format_version.")
