@@ -43,11 +43,11 @@ def test_a_bad_curve_is_refused(text):
 
 
 def test_the_tags_and_the_stages_decide_whether_there_is_a_token():
-    assert chosen_curve(None, TAGS, staged=False) == EVEN
-    assert chosen_curve(None, "", staged=False) is None and chosen_curve(None, TAGS, staged=True) is None
-    assert chosen_curve("loop", TAGS, staged=True) == NAMED["loop"]
+    assert chosen_curve(None, TAGS, directed=False) == EVEN
+    assert chosen_curve(None, "", directed=False) is None and chosen_curve(None, TAGS, directed=True) is None
+    assert chosen_curve("loop", TAGS, directed=True) == NAMED["loop"]
     with pytest.raises(MagicTimeError, match="needs the tags"):
-        chosen_curve("loop", "", staged=False)
+        chosen_curve("loop", "", directed=False)
 
 
 def test_a_table_is_interpolated_and_no_progress_is_no_token():
@@ -99,5 +99,6 @@ def test_the_token_and_its_adapter_reach_a_clip_only_with_the_tags(with_token):
     assert not np.array_equal(clip(old, tags="off"), clip(without_t, tags="off"))
     assert np.array_equal(plain, clip(new, progress="even"))
     assert not np.array_equal(plain, clip(old)) and not np.array_equal(plain, clip(new, progress="reverse"))
+    assert np.array_equal(clip(new, restyle=plain), clip(old, restyle=plain))  # the footage decides
     with pytest.raises(MagicTimeError, match="learned progress"):
         clip(old, progress="reverse")

@@ -106,7 +106,7 @@ class Objective:
     def error(
         self, noisy: Tensor, timesteps: Tensor, text: Tensor, progress: Tensor, target: Tensor, **images: Tensor
     ) -> Tensor:
-        embed = self.backbone.learning_token or self.backbone.token
+        embed = self.backbone.embed_progress
         conditioning = Conditioning(text, **images, progress=embed(progress) if embed else None)
         with torch.autocast("cpu", torch.bfloat16, self.autocast):
             prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)

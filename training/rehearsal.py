@@ -23,6 +23,8 @@ from . import network
 from .cache import REHEARSAL, Cache, digest, share_out, stamp
 from .config import Config
 from .footage import Clip, Footage, View
+from .mini.captions import prompt
+from .mini.scenes import COLOURS, SUBJECTS
 from .model import Model
 from .progress import counted, say
 
@@ -39,6 +41,10 @@ RELEASE_PROMPTS = (
     "Time-lapse of a modern house being built in Minecraft, from the foundation to the roof",
     "Time-lapse of a 3D printer building a small figure, layer by layer",
 )
+UNNAMED = {
+    "release": RELEASE_PROMPTS,
+    "mini": tuple(prompt(subject, colour) for colour in COLOURS for subject in SUBJECTS),
+}
 
 
 def known_prompts(config: Config, start: Mapping[AdapterKind, Adapter]) -> list[str]:
@@ -46,7 +52,7 @@ def known_prompts(config: Config, start: Mapping[AdapterKind, Adapter]) -> list[
     if "temporal" not in start:
         return []
     named = config.keep_prompts or start["temporal"].prompts
-    return list(named or (RELEASE_PROMPTS if config.start_from == "release" else ()))
+    return list(named or UNNAMED.get(config.start_from or "", ()))
 
 
 def typical(captions: Sequence[str]) -> list[str]:

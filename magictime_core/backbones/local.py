@@ -133,6 +133,10 @@ class LocalBackbone(Backbone):
     def token_width(self) -> int:
         """Of the progress token."""
 
+    @property
+    def embed_progress(self) -> Embed | None:
+        return self.learning_token or (self.token if self.token else None)
+
     # Text
 
     @abstractmethod
@@ -182,7 +186,7 @@ class LocalBackbone(Backbone):
         named = [self.combine_stages(texts, points, latent_frames) if len(texts) > 1 else {"text": texts[0]}]
         if prompts.negative is not None:
             named.insert(0, {"text": self.encode_prompt(prompts.negative, prompts.official)})
-        embed, curve = self.learning_token or self.token, prompts.progress
+        embed, curve = self.embed_progress, prompts.progress
         tokens = tokens_for(embed, curve, latent_frames, self.device) if embed and curve else None
         return [Conditioning(**text, **images, progress=tokens) for text in named]
 

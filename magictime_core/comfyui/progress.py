@@ -48,6 +48,15 @@ def asked_by(conds: Conds) -> list[Asked]:
     return [cond[KEY] for entries in conds.values() for cond in entries if KEY in cond] or [Asked()]
 
 
+def without_default_curve(conditioning: list[Any]) -> list[Any]:
+    """For footage that is restyled, whose own change a token would override."""
+
+    def kept(asked: Asked) -> Asked:
+        return asked if asked.written else asked._replace(curve=None)
+
+    return [[text, extras | {KEY: kept(extras.get(KEY, Asked()))}] for text, extras in conditioning]
+
+
 def check_asked(model: ModelPatcher, conds: Conds) -> None:
     asked, token = asked_by(conds), learned_by(model).token
     if not token and any(each.written for each in asked):

@@ -20,6 +20,7 @@ from ..pipeline.settings import check_pictures, check_settings, is_guided, setti
 from . import pictures
 from .backbone import HostBackbone
 from .models import sees_through_clip
+from .progress import without_default_curve
 from .schedule import shift_of
 from .text import is_written
 
@@ -45,6 +46,8 @@ def generate(
     check_picture_inputs(backbone, request)
     for warning in warnings_for(backbone, request):
         log.warning(warning)
+    if request.restyle is not None:
+        backbone.prompts = without_default_curve(backbone.prompts[0]), backbone.prompts[1]
 
     def generate_clip(request: Request) -> HostClip:
         backbone.seed = request.seed

@@ -75,7 +75,7 @@ def prompts_for(request: Request, spec: ModelSpec, trained_tags: str) -> Prompts
     own, tags = settings_for(request, spec), chosen_tags(request.tags, trained_tags)
     stages = () if request.official else read_stages(request.prompt, tags)
     negative = own.negative if is_guided(own) else None
-    curve = chosen_curve(request.progress, tags, bool(stages))
+    curve = chosen_curve(request.progress, tags, directed=bool(stages) or request.restyle is not None)
     return Prompts(stages or [Stage(with_tags(request.prompt, tags), 0.0)], negative, request.official, curve)
 
 
@@ -121,7 +121,7 @@ def check_choices(options: ModelChoice | Request) -> None:
 
 def check_values(request: Request) -> None:
     check_choices(request)
-    chosen_curve(request.progress, chosen_tags(request.tags, TAGS), staged=False)
+    chosen_curve(request.progress, chosen_tags(request.tags, TAGS), directed=False)
     if len(request.then) >= MAX_CHAPTERS:
         raise MagicTimeError(f"A video may have {MAX_CHAPTERS} chapters; this one has {len(request.then) + 1:,}.")
     if request.restyle is not None and request.then:

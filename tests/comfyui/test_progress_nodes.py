@@ -9,9 +9,10 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import write_adapter
 from tests.backbones.seeded import seeded
-from tests.comfyui.test_directed_nodes import OPTIONS, assert_same
+from tests.comfyui.test_directed_nodes import OPTIONS, assert_same, images
 from tests.comfyui.test_transformer_sampler import COG, FRAMES, SIDE, TEXT, Both
 from tests.harness.workflows import NO_FILES, PROMPT, error, on_host_route
+from training.mini.footage import example
 
 pytestmark = pytest.mark.slow
 ASKS = [{"progress": "1 -> 0 @40% -> 0.5"}, {"tags": "off"}, {}]  # in this order, so that T has to come back
@@ -39,6 +40,9 @@ def test_on_sd15_the_nodes_give_the_commands_clip(mini, token_file):
     for ask in ASKS:
         frames, _ = mini.run(model, positive=mini.encode(clip=clip, **ask)[0])
         assert_same(frames, command(PROMPT, **OPTIONS | ask).frames)
+    footage = example("flower", "red")
+    frames, _ = mini.run(model, positive=mini.encode(clip=clip)[0], restyle=images(footage), restyle_strength=0.9)
+    assert_same(frames, command(PROMPT, restyle=footage, restyle_strength=0.9, **OPTIONS).frames)
 
 
 def test_the_stock_sampler_follows_the_curve_on_both_routes(mini, token_file):

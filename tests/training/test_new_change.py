@@ -15,6 +15,7 @@ from training.mini.scenes import SIZE
 PROMPT = "a red tower turns blue"
 STEPS = ["spatial.steps=5", "temporal.steps=80", "text.steps=5"]
 SETTINGS = [*STEPS, "spatial.batch=8", "temporal.batch=1", "text.batch=1", "windows=1", "preview_every=0"]
+SETTINGS += ["rehearsal_share=0"]  # benchmarks/keeping.py measures what is kept
 
 
 def generated(comfyui, adapters, seed):
