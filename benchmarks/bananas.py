@@ -2,7 +2,7 @@
 
 python -m benchmarks.bananas PHOTOS [--out runs/bananas] [--seeds 4]
 
-PHOTOS holds one folder of photos for each banana. The same command goes on where it stopped.
+PHOTOS holds one folder of photos for each banana. The same command skips the steps that it has finished.
 """
 
 import time
@@ -121,9 +121,9 @@ class Run:
         return load_config(overrides={**settings, **steps, "out": self.out / name, "keep_steps": 0})
 
     def train(self, recipe: str) -> None:
-        """A run of one step fills the cache first, so that the VAE's time does not count as the recipe's."""
+        """To time the recipe alone and whole, a run of one step fills the cache, and a stopped run starts again."""
         self.once(f"encoding for {recipe}", lambda: train(self.config(recipe, "one-step", 0), overwrite=True))
-        self.once(f"training {recipe}", lambda: train(self.config(recipe, recipe, STEP_SHARES[recipe])))
+        self.once(f"training {recipe}", lambda: train(self.config(recipe, recipe, STEP_SHARES[recipe]), overwrite=True))
 
     def clips(self, row: str, seeds: int) -> list[np.ndarray]:
         recipe, options, _ = ROWS[row]
