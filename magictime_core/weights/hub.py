@@ -12,7 +12,7 @@ import math
 import re
 import shutil
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
@@ -42,6 +42,8 @@ STATUSES = {
     429: "too many requests; setting HF_TOKEN raises the limit",
     503: "it is overloaded or down",
 }
+HTTP_LOGGERS = "httpx", "httpx2"
+URL_SECRETS = re.compile(r"(?<=://)[^\s/]*@|\?\S*")  # a mirror's password, and the query that signs an address
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +67,28 @@ class Remote:
     etag: str  # the SHA-256 of a large file
 
 
+def without_secrets(text: str) -> str:
+    return URL_SECRETS.sub("", text)
+
+
+@contextmanager
+def redacted_http_log() -> Iterator[None]:
+    """httpx logs each address in full. ComfyUI keeps that level, and people attach its log to bug reports."""
+
+    def redact(record: logging.LogRecord) -> bool:
+        record.msg, record.args = without_secrets(record.getMessage()), ()
+        return True
+
+    for name in HTTP_LOGGERS:
+        logging.getLogger(name).addFilter(redact)
+    try:
+        yield
+    finally:
+        for name in HTTP_LOGGERS:
+            logging.getLogger(name).removeFilter(redact)
+
+
+@redacted_http_log()
 def download(
     repo: str, name: str, target: Path, on_progress: OnProgress | None = None, repo_type: str = "model"
 ) -> None:
@@ -77,7 +101,7 @@ def download(
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_name(f".{target.name}.lock"), timeout=0):
             if not target.exists():  # another run may have just finished
-                log.info("Downloading %s to %s", url, target)
+                log.info("Downloading %s to %s", without_secrets(url), target)
                 complete(remote, target, on_progress or ignore_progress)
     except Timeout as error:
         raise MagicTimeError(f"Another run is downloading {target}. Wait for it to finish.") from error
@@ -95,12 +119,13 @@ def look_up(url: str, target: Path, on_progress: OnProgress) -> Remote:
         try:
             found = get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
             break
-        except EntryNotFoundError as error:
-            raise MagicTimeError(f"The hub has no {url}. Update MagicTime, or save the file as {target}.") from error
+        except EntryNotFoundError:
+            advice = f"Update MagicTime, or save the file as {target}."
+            raise MagicTimeError(f"The hub has no {without_secrets(url)}. {advice}") from None
         except Exception as error:
             failure = explain(error, url)
             if failure.status not in BUSY or not can_retry(failure, attempt):
-                raise unavailable(url, target, failure) from error
+                raise unavailable(url, target, failure) from None
         for _ in back_off(failure, attempt):
             on_progress(target.name, 0, 1)  # the size is not known yet
     if found.size is None or found.etag is None:
@@ -109,9 +134,8 @@ def look_up(url: str, target: Path, on_progress: OnProgress) -> Remote:
 
 
 def unavailable(url: str, target: Path, cause: object, advice: str = "Try again") -> HubUnavailable:
-    return HubUnavailable(
-        f"Cannot download {url}: {cause}. {advice}, set HF_ENDPOINT to a mirror, or save the file as {target}."
-    )
+    advice += f", set HF_ENDPOINT to a mirror, or save the file as {target}."
+    return HubUnavailable(f"Cannot download {without_secrets(url)}: {cause}. {advice}")
 
 
 def complete(remote: Remote, target: Path, on_progress: OnProgress) -> None:

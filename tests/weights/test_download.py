@@ -162,6 +162,19 @@ def test_a_corrupted_download_is_thrown_away(hub):
     assert release.fetch(FILE).read_bytes() == CONTENT
 
 
+def test_a_log_at_comfyuis_level_gets_no_signed_address_and_no_password(hub, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    url = f"{hub.url.replace('//', '//me:secret@')}/{FILE.repo}/resolve/main/{FILE.path}"
+    monkeypatch.setattr("magictime_core.weights.hub.hf_hub_url", lambda *_, **__: url)
+    with Hub() as hub.storage:
+        hub.storage.files = hub.files
+        assert release.fetch(FILE, tmp_path / "a").read_bytes() == CONTENT
+    hub.refusal = 403
+    with pytest.raises(HubUnavailable) as refused:
+        release.fetch(FILE, tmp_path / "b")
+    assert f"Downloading {hub.url}" in caplog.text and "secret" not in f"{refused.value} {caplog.text}"
+
+
 def test_the_token_goes_to_the_hub_alone(hub, tmp_path):
     release.fetch(FILE, tmp_path / "a")
     with Hub() as hub.storage:
