@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from ..errors import MagicTimeError
 from .output import print_json, results, track
+from .unused import warn_of_unused
 
 if TYPE_CHECKING:
     from ..dataset.build import Summary
@@ -120,7 +121,6 @@ def report(
 
 
 def _warn_of_idle_options(context: typer.Context) -> None:
-    """Name each option that was set, but that the other options leave without effect."""
     given = context.params
     idle = {
         "with --no-curate": not given["curate"] and "min_title min_views min_hashtags irrelevant",
@@ -129,10 +129,7 @@ def _warn_of_idle_options(context: typer.Context) -> None:
         "without --export": not given["export"] and "export_size",
         "with --dry-run": given["dry_run"] and "export",
     }
-    changed = {each.name for each in context.command.params if each.name and given[each.name] != each.default}
-    for when, names in idle.items():
-        for name in filter(changed.__contains__, (names or "").split()):
-            log.warning("--%s has no effect %s.", name.replace("_", "-"), when)
+    warn_of_unused(context, idle)
 
 
 def _captioner(server: str, model: str, max_tokens: int, timeout: float, concurrency: int) -> "Captioner":

@@ -7,11 +7,13 @@ import typer
 
 from ..util.ownership import require_apart
 from .output import print_json, results, track
+from .unused import warn_of_unused
 
 FRAME_RATE = 8  # the model's, for chosen frames saved as a video
 
 
 def extract(
+    context: typer.Context,
     video: Annotated[Path, typer.Argument(help="A video file, or a folder of numbered photos.")],
     count: Annotated[int, typer.Option(help="How many frames to choose.")] = 16,
     strategy: Annotated[
@@ -56,6 +58,17 @@ def extract(
     samples = Samples(info.frames)
     scan = finder.scan(samples.watch(track(finder.frames(clip, samples.damaged), "Scanning", info.frames)))
     extraction = extractor.extract(info, scan, samples, count, strategy, seed, max_cuts, stride, clean)
+    warn_of_unused(
+        context,
+        {
+            "unless the strategy is window": extraction.strategy != "window" and "seed stride",
+            "unless the strategy is change": extraction.strategy != "change" and "clean",
+            f"with --strategy {strategy}": strategy != "auto" and "max_cuts",
+            "without --cascade paper": cascade != "paper" and "clip_model",
+            "without --out": not out and "reader",
+            "without --out or --chart": not (out or chart) and "overwrite",
+        },
+    )
     if out:
         frames = stream_clean(clip, extraction.corrections, extraction.indices, reader=reader)
         write_video(out, frames, FRAME_RATE, {"source": video.name, "indices": extraction.indices})

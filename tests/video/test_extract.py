@@ -71,7 +71,18 @@ def test_the_command(magictime, edited, tmp_path):
     assert set(((marks - chart.LEFT) / (chart.RIGHT - chart.LEFT) * 100).round()) == {20, 40, 60, 80}
     assert "already exists" in magictime("extract", edited, *options, ok=False).stderr
     assert "Strategy: change" in magictime("extract", edited, "--count", 4, "--max-cuts", 4).stdout
-    assert "Frames: 0, 33, 66, 99" in magictime("extract", edited, "--count", 4, "--strategy", "uniform").stdout
+    unused = [
+        "--seed=1",
+        "--stride=2",
+        "--no-clean",
+        "--max-cuts=1",
+        "--clip-model=x",
+        "--reader=decord",
+        "--overwrite",
+    ]
+    uniform = magictime("extract", edited, "--count", 4, "--strategy", "uniform", *unused)
+    assert "Frames: 0, 33, 66, 99" in uniform.stdout and uniform.stderr.count("has no effect") == len(unused)
+    assert all(f"{option.partition('=')[0]} has no effect" in uniform.stderr for option in unused)
 
 
 @pytest.mark.parametrize("count", [1, 16])
