@@ -125,3 +125,10 @@ def test_text_round_trips_and_is_never_a_formula(tmp_path_factory, texts):
 def test_any_text_gives_rows_or_a_message(tmp_path_factory, text):
     with contextlib.suppress(MagicTimeError):
         assert all("name" in row for row in read_table(saved(tmp_path_factory.getbasetemp(), text), "name"))
+
+
+def test_no_formula_starts_where_a_spreadsheet_splits_at_semicolons(tmp_path):
+    text = "A bud;=1+1;'@home;-)"
+    write_table(path := tmp_path / "table.csv", ["id", "title"], [{"id": "a", "title": text}])
+    assert not any(cell.startswith(tuple("=+-@")) for cell in path.read_text().split(";"))
+    assert read_table(path, "id")[0]["title"] == text

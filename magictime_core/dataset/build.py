@@ -16,7 +16,7 @@ from .captioning import Answers, Captioning, Question
 from .curate import Filters
 from .export import export_clip, export_path
 from .fusion import KEYFRAMES, Prompts, read_caption_prompts
-from .ledger import REJECTED_TABLE, REMOVED, Cells, Ledger, ledger_path
+from .ledger import LOST, REJECTED_TABLE, REMOVED, Cells, Ledger, ledger_path
 from .location import read_info, source_folder, without_paths, write_info
 from .manifest import EXPORT_FOLDER, TABLE, clip_in
 from .migration import remove_old_records
@@ -179,9 +179,10 @@ def _decide(row: Cells, edits: Cells, dry_run: bool) -> Cells:
     reason, keep = row["reason"], edits.get("keep")
     wanted = keep == "yes" or reason.startswith(UNCAPTIONED) or (reason == NOT_A_TIMELAPSE and edits.get("kind"))
     captioned = row.get("name") or row.get("captioned_by") == "title"
+    added = reason == LOST and "file" in edits  # by the user, who may give it a caption later
     if keep == "no":
         reason = REMOVED
-    elif wanted and (captioned or (dry_run and keep and row.get("start_frame"))):
+    elif wanted and (captioned or added or (dry_run and keep and row.get("start_frame"))):
         reason = ""
     return row | {"reason": reason, "kind": row.get("kind") or ("" if reason else "timelapse")}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import MagicTimeError
 from ..util.files import read_json
 from ..util.tables import Row
+from ..video.photos import CARD_FOLDER
 from .manifest import CLIP_COLUMNS, Kind, kind_by_flag, kind_by_folder, read_keep, read_kind
 from .sidecars import DOWNLOAD_ID, beside, caption_in, first_file, one_line, own_caption
 
@@ -17,7 +18,6 @@ CAMERA_WORDS = re.compile(
     r"[a-z]|img|vid|video|pxl|dsc[fn]?|mvi|mov|movie|clip|gopr|gopro|g[hpx]|dji|mp|ts|tl|tlc|whatsapp|wa|at|am|pm|copy"
     r"|trim|time|lapse|timelapse|hyperlapse|vts"
 )
-CARD_FOLDER = re.compile(r"DCIM|[1-9]\d\d[A-Z0-9_]{5}")  # as 100CANON and 101_PANA
 HASHTAG_COLUMNS = ("hashtags", "tags")
 VIEW_COLUMNS = ("views", "view_count")
 METADATA_COLUMNS = (*CLIP_COLUMNS, *HASHTAG_COLUMNS, *VIEW_COLUMNS)
@@ -93,7 +93,7 @@ def split_hashtags(text: str) -> tuple[str, ...]:
 def _is_camera_name(stem: str) -> bool:
     words = re.findall(r"[^\W\d_]+", UUID.sub("", stem.lower()))
     numbered = any(map(str.isdecimal, stem)) and all(map(CAMERA_WORDS.fullmatch, words))
-    return numbered or bool(CARD_FOLDER.fullmatch(stem))
+    return numbered or stem == "DCIM" or bool(CARD_FOLDER.fullmatch(stem))
 
 
 def metadata_in(row: Row, labelled: bool) -> Metadata:

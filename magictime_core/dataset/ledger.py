@@ -117,7 +117,7 @@ class Ledger(BaseModel):
         }
         for table in filter(Path.is_file, (dataset / REJECTED_TABLE, dataset / TABLE)):
             listed = set()
-            for row in read_table(table, "videoid", CAPTION_COLUMNS):
+            for row in read_table(table, "videoid", CAPTION_COLUMNS, keep_unnamed=True):
                 sources.restore_name(row)
                 if (name := row["videoid"]) in listed or not re.fullmatch(r"\w[\w-]{0,199}", name):
                     raise MagicTimeError(f"{row.where} needs a videoid of its own, made of letters, digits, - and _.")
@@ -153,7 +153,7 @@ class Ledger(BaseModel):
             changes["keep"] = cells.get("keep") or "yes"
         if changes:
             self.edits[name] = self.edits.get(name, {}) | changes
-            if cells.get("start_frame") or "name" in changes:
+            if cells.get("start_frame") or "name" in changes or (in_dataset and "file" in changes):
                 self.edited_rows[name] = cells
 
     def _update_exports(self, dataset: Path, captions: dict[str, str]) -> None:

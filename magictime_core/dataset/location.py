@@ -22,6 +22,7 @@ WORK_FOLDER = ".work"
 MAX_INFO_BYTES = 1 << 16
 CHECKSUM_DIGITS = 4
 VERSION_1_PATHS = "source", "absolute_source"
+BACKSLASHES = re.compile(r"\\+")  # an OSError doubles those of a Windows path
 LEADING_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[\\/](?:[^\s\\/]+[\\/])+""")
 
 log = logging.getLogger(__name__)
@@ -66,8 +67,10 @@ def source_folder(dataset: Path) -> Path:
 
 def without_paths(text: str, *folders: Path) -> str:
     """A message for a file that gets shared: it names files relative to `folders`, and any others by name alone."""
+    text = BACKSLASHES.sub(r"\\", text)
     for folder in sorted((each for each in folders if each.is_absolute() and each.name), reverse=True):
-        text = text.replace(f"{folder}{os.sep}", "").replace(str(folder), folder.name)
+        spelled = re.escape(BACKSLASHES.sub(r"\\", str(folder)))
+        text = folder.name.join(re.split(spelled, re.sub(rf"{spelled}[\\/]", "", text)))
     return LEADING_FOLDERS.sub("", text)
 
 

@@ -179,13 +179,14 @@ def _from_folder(source: Path, fallback: str) -> Manifest:
 def _from_table(table: Path, fallback: str) -> Manifest:
     rows = read_caption_table(table, CLIP_COLUMNS)
     labelled, finder = is_labelled(rows), _Finder(table)
-    manifest, uses = Manifest(table=table), Counter[str]()
+    manifest, repeats = Manifest(table=table), Counter[str]()
     for row in rows:
         check_version(table, row.integer("magictime_format") or 1, FORMAT_VERSION)
         finder.restore_name(row)
-        name = row.first(*ID_COLUMNS, *FILE_COLUMNS) or row.where
-        uses[name] += 1
-        name = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        name = given = row.first(*ID_COLUMNS, *FILE_COLUMNS) or row.where.rpartition(", ")[2]  # "line N", and no path
+        while name in manifest.rows:
+            repeats[given] += 1
+            name = f"{given} ({repeats[given] + 1})"
         manifest.rows[name] = row
         if isinstance(found := finder.find(row), Clip):
             manifest.clips.append(_described(name, found, row, labelled, fallback))

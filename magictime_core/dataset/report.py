@@ -128,7 +128,7 @@ def claim_report(dataset: Path) -> None:
 def _listed(manifest: Manifest, folder: Path) -> list[Entry]:
     """An entry for each row of the table, in its order. A folder without one gets the rows that would describe it."""
     clips, dropped = {each.id: each for each in manifest.clips}, {each.id: each for each in manifest.dropped}
-    as_saved = read_table(manifest.table, FILE_COLUMNS + ID_COLUMNS) if manifest.table else []
+    as_saved = read_table(manifest.table, FILE_COLUMNS + ID_COLUMNS, keep_unnamed=True) if manifest.table else []
     entries = []
     for number, (name, row) in enumerate(manifest.rows.items()):
         each = clips.get(name) or dropped.get(name)

@@ -48,7 +48,7 @@ function row(entry) {
 }
 
 function csvCell(text = "") {
-  const guarded = text.trim().replace(/^'*[=+\-@]/, "'$&");  // so that a spreadsheet runs nothing
+  const guarded = text.trim().replace(/(^|;)('*[=+\-@])/g, "$1'$2");  // so that a spreadsheet runs nothing
   return /[",;\r\n]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
 }
 

@@ -15,8 +15,10 @@ SPREADSHEET_SUFFIXES = ".xlsx", ".xls", ".ods", ".numbers"
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 # A spreadsheet runs a cell that starts with one of these signs, so we write an apostrophe before it. Text that has
-# apostrophes there already gets one more, so that reading undoes writing exactly.
-FORMULA = re.compile(r"'*[=+\-@]")
+# apostrophes there already gets one more, so that reading undoes writing exactly. Where the decimal sign is a comma,
+# Excel starts a new cell at each semicolon of our tables, quoted or not.
+FORMULA = re.compile(r"(^|;)('*[=+\-@])")
+GUARDED_FORMULA = re.compile(r"(^|;)'('*[=+\-@])")
 # As spreadsheets format them: 1,200 and 1.200 are both 1200, while 12.0 and 12,00 are 12.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:\d{1,30}|\d{1,3}(?:[,.'\s]\d{3}){1,9}))(?:[.,]00?)?")
 
@@ -51,10 +53,11 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.removeprefix("\ufeff").strip().lower())
 
 
-def read_table(path: Path, *required: Names) -> list[Row]:
+def read_table(path: Path, *required: Names, keep_unnamed: bool = False) -> list[Row]:
     """The rows under the first line that names every required column. A tuple lists one column's possible names.
 
     Cells are stripped. Empty rows, `#` comments, Markdown fences and repeats of the header are left out.
+    So are cells under no heading, unless a table that will be written again must `keep_unnamed` as `column_N`.
     """
     if path.suffix.lower() in SPREADSHEET_SUFFIXES:
         raise MagicTimeError(f"{path} is a spreadsheet's own file. Save or export it as CSV UTF-8, and name that.")
@@ -68,8 +71,11 @@ def read_table(path: Path, *required: Names) -> list[Row]:
         where = f"{path}, line {line}"
         if any(cells[len(header) :]):
             raise MagicTimeError(f"{where} has more cells than the header. Put quotes around text with {separator!r}.")
-        named = itertools.zip_longest(header, map(_unguard, cells), fillvalue="")
-        rows.append(Row(((column, cell) for column, cell in named if column), where))
+        named = list(itertools.zip_longest(header, map(_unguard, cells), fillvalue=""))
+        unnamed = [(f"column_{number}", cell) for number, (column, cell) in enumerate(named, 1) if cell and not column]
+        rows.append(
+            Row([(column, cell) for column, cell in named if column] + (unnamed if keep_unnamed else []), where)
+        )
     return rows
 
 
@@ -129,11 +135,8 @@ def _same_headings(cells: list[str], header: list[str]) -> bool:
 
 
 def _guard(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    return "'" + text if FORMULA.match(text) else text
+    return FORMULA.sub(r"\1'\2", value.strip()) if isinstance(value, str) else value
 
 
 def _unguard(cell: str) -> str:
-    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+    return GUARDED_FORMULA.sub(r"\1\2", cell)

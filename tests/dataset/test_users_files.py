@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from pathlib import PureWindowsPath
 
 import pytest
 from typer.testing import CliRunner
 
 from magictime_core.cli.dataset import app
+from magictime_core.dataset.location import without_paths
 from magictime_core.dataset.manifest import read_manifest, read_weight
 from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
@@ -156,3 +158,27 @@ def test_names_that_a_spreadsheet_took_for_dates_and_numbers_find_their_clips(tm
         shutil.rmtree(raw / name)
     table.write_text("file,caption\n01.05.2026,May\n2,Two\n")
     assert captions(raw) == captions(table) == {"2026-05-01": "May", "002": "Two"}
+
+
+def test_a_note_under_no_heading_and_an_added_row_without_a_caption_outlive_a_build(source, out):
+    run(source, out)
+    header, first, *others = (out / "clips.csv").read_text("utf-8").splitlines()
+    (out / "clips.csv").write_text("\n".join([f"{header},", f"{first},too dark?", *others, "2,mine,ice.mp4"]), "utf-8")
+    for _ in range(2):
+        run(source, out)
+        assert "too dark?" in by_file(out)["bud.mp4"].values()
+        assert [each.clip for each in read_manifest(out, "none").clips if each.id == "mine"] == [
+            Clip(source / "ice.mp4")
+        ]
+
+
+def test_each_row_keeps_its_place_and_none_is_named_by_a_path(source):
+    (source / "clips.csv").write_text("id,file,caption\na (2),bud.mp4,One\na,ice.mp4,Two\na,street.mp4,Three\n,,Four\n")
+    assert captions(source) == {"bud.mp4": "One", "ice.mp4": "Two", "street.mp4": "Three"}
+    assert source.parent.name not in write_report(source, WorkerPool()).read_text("utf-8")
+
+
+@pytest.mark.parametrize("folder", [r"C:\Users\Alice Smith\raw", r"\\server\Alice Smith\raw"])
+def test_a_windows_error_loses_its_path(folder):
+    error = PermissionError(13, "Denied", str(PureWindowsPath(folder, "a.txt")))
+    assert without_paths(str(error), PureWindowsPath(folder)) == "[Errno 13] Denied: 'a.txt'"
