@@ -29,7 +29,7 @@ def shooting_time(exif: Image.Exif) -> datetime | None:
         with suppress(ValueError, LookupError):
             details = exif.get_ifd(ExifTags.IFD.Exif)
             whole, fraction, zone = (str(details.get(tag) or exif.get(tag, "")).strip("\0 ") for tag in tags)
-            fraction = fraction if fraction.isdecimal() else "0"
+            fraction = (fraction if fraction.isdecimal() else "").ljust(6, "0")[:6]  # Python 3.10 takes 3 or 6 digits
             zone = zone if re.fullmatch(r"[+-]\d\d:\d\d", zone) else ""
             return datetime.fromisoformat(f"{whole.replace(':', '-', 2)}.{fraction}{zone}")
     return None
