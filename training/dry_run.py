@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from magictime_core.dataset.location import source_folder, without_paths
 from magictime_core.dataset.previews import sprite_sheet
 from magictime_core.util.pages import write_page
 from magictime_core.util.threads import ahead
@@ -72,9 +73,16 @@ def plan(config: Config, with_page: bool = False) -> dict[str, Any]:
         shown = ahead(lambda number: pictures(footage, number, clips[number]), range(len(clips)), THREADS)
         players = list(counted("Reading the chosen frames", shown, len(clips)))
         page = Path(tempfile.mkdtemp(prefix="magictime-dry-run-"), "frames.html")
-        write_page(page, "dry_run.html", title="What would be learned from", players=players, **document)
+        values = document | {"skipped": skipped_without_paths(footage.skipped, config.data or Path())}
+        write_page(page, "dry_run.html", title="What would be learned from", players=players, **values)
         document["page"] = str(page)
     return document
+
+
+def skipped_without_paths(skipped: dict[str, str], data: Path) -> dict[str, str]:
+    folder = (data.parent if data.is_file() else data).absolute()
+    folders = folder, folder.resolve(), source_folder(folder)
+    return {name: without_paths(reason, *folders) for name, reason in skipped.items()}
 
 
 def pictures(footage: VideoFootage, number: int, described: dict[str, Any]) -> dict[str, Any]:

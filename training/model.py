@@ -67,8 +67,8 @@ class Model:
     def sources(self) -> dict[str, str | None]:
         """The names and hashes of all the weights that the run starts from."""
         start = self.config.start_from
-        folder = folder_named(start) if start and start != "mini" else None
-        found = {"start_from": start and public_name(start), "start_from_hash": fingerprint(folder) if folder else None}
+        path = (folder_named(start) or file_named(start)) if start and start != "mini" else None
+        found = {"start_from": start and public_name(start), "start_from_hash": fingerprint(path) if path else None}
         if file_named(self.config.model):  # with the files that were found for it
             found["model_hash"] = digest(sorted(self.parts))
         return {key: (self.base | found).get(key) for key in SHARED}

@@ -1,8 +1,9 @@
 """The output folder. Training replaces or deletes only files that it wrote, and that nobody has edited since."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path, PureWindowsPath
 
 from magictime_core.errors import MagicTimeError
@@ -13,13 +14,18 @@ from magictime_core.video.write import read_settings
 from magictime_core.weights.adapter import Adapter
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.bases import base_of
+from magictime_core.weights.comfy_folders import file_named
 from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
+from magictime_core.weights.models import folder_named
 
 from .checkpoints import saved_step
 from .history import PREVIEWS, STEPS, Snapshot
 from .model_card import seal_version_1_card
 from .record import CARD, CHECKPOINTS, EVENT_FILES, FOLDERS, PAGE, RECORD, Record, adapter_path
+
+# A preview that the user has renamed, or a clip that they generated into its folder, is not the run's to delete.
+PREVIEW_NAME = re.compile(rf"(\+?({'|'.join(ADAPTER_KINDS)}))+-\d{{6,}}-\d+\.gif")
 
 
 def is_our_weight_file(path: Path, kind: str) -> bool:
@@ -60,6 +66,17 @@ def check_folder(out: Path, overwrite: bool) -> Record:
     return record
 
 
+def check_start(start_from: str | None, out: Path) -> None:
+    """The adapters to start from are an input, whether a folder or a single file names them."""
+    if not start_from or not (start := folder_named(start_from) or file_named(start_from)) or not out.exists():
+        return
+    folder = start.resolve().parent if start.is_file() else start.resolve()
+    if folder.samefile(out):
+        raise MagicTimeError(f"{out} is the folder to start from. Choose another --out, so that it is kept.")
+    if folder.is_relative_to((out / STEPS).resolve()):
+        raise MagicTimeError(f"{start} is a step of the run in {out}. Choose another --out, so that it is kept.")
+
+
 def discard_run(record: Record) -> None:
     """Remove a checked folder's run, but not its cache. The record is emptied before what it vouches for goes."""
     out = record.out
@@ -68,7 +85,11 @@ def discard_run(record: Record) -> None:
         *(adapter_path(out, kind) for kind in ADAPTER_KINDS),
         *filter(is_sealed, [out / CARD, out / PAGE]),
         *filter(is_our_checkpoint, map(record.checkpoint, (*record.stages, *ADAPTER_KINDS))),
-        *(path for path in (out / PREVIEWS).glob("*-[0-9]*-[0-9]*.gif") if is_our_preview(path)),
+        *(
+            path
+            for path in (out / PREVIEWS).glob("*.gif")
+            if PREVIEW_NAME.fullmatch(path.name) and is_our_preview(path)
+        ),
         *(path for path in out.glob(EVENT_FILES) if digest(path.name) in record.logs),
     ]
     for file in files:
@@ -78,11 +99,11 @@ def discard_run(record: Record) -> None:
 
 
 def keep_adapters(folder: Path, adapters: Iterable[Adapter]) -> None:
-    """The folder appears whole or not at all. It holds copies: editing a linked file would change its twins."""
+    """A new folder appears whole or not at all. It holds copies: editing a linked file would change its twins."""
     remove_kept(folder)
-    if folder.exists():
+    if folder.is_symlink() or folder.is_file() or any(folder.glob("[!.]*")):
         raise not_ours(folder)
-    with atomic(folder) as scratch:
+    with nullcontext(folder) if folder.exists() else atomic(folder) as scratch:  # Finder leaves a hidden file in it
         for adapter in adapters:
             write_adapter(adapter_path(scratch, adapter.kind), adapter)
 

@@ -19,16 +19,14 @@ from magictime_core.util.files import exclusive
 from magictime_core.util.hashing import digest
 from magictime_core.weights.adapter_files import write_adapter
 from magictime_core.weights.kinds import AdapterKind
-from magictime_core.weights.models import folder_named
 
 from .cache import REHEARSAL, TEXT, Cache
 from .config import Config
 from .footage import Footage
-from .history import STEPS
 from .model import Model
 from .model_card import write_model_card
 from .network import wants_fsdp
-from .output import check_extension, check_folder, claim, drop_spent_checkpoints, remove_paths
+from .output import check_extension, check_folder, check_start, claim, drop_spent_checkpoints, remove_paths
 from .page import write_progress_page
 from .progress import say
 from .record import EVENT_FILES, LOGS, PAGE, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
@@ -128,11 +126,7 @@ def tracking(accelerator: Accelerator, record: Record) -> Iterator[None]:
 
 @contextmanager
 def output_folder(config: Config, accelerator: Accelerator, overwrite: bool) -> Iterator[None]:
-    start = folder_named(config.start_from) if config.start_from else None
-    if start and config.out.exists() and start.samefile(config.out):
-        raise MagicTimeError(f"{config.out} is the folder to start from. Choose another --out, so that it is kept.")
-    if start and start.resolve().is_relative_to((config.out / STEPS).resolve()):
-        raise MagicTimeError(f"{start} is a step of the run in {config.out}. Choose another --out, so that it is kept.")
+    check_start(config.start_from, config.out)
     with ExitStack() as stack:
         if accelerator.is_main_process:
             stack.enter_context(exclusive(config.out))
