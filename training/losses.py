@@ -63,6 +63,7 @@ class Objective:
     temporal: bool
     high_noise: float = 1.0
     autocast: bool = False
+    weighted: bool = False  # by the schedule's `loss_weights`, which the paper does not use
 
     def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         alone = self.backbone.device.type == "mps"  # torch can crash if two threads use Apple's GPU at once
@@ -110,7 +111,8 @@ class Objective:
         conditioning = Conditioning(text, **images, progress=embed(progress) if embed else None)
         with torch.autocast("cpu", torch.bfloat16, self.autocast):
             prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)
-        return F.mse_loss(prediction.float(), target.float())
+        errors = F.mse_loss(prediction.float(), target.float(), reduction="none").flatten(1).mean(1)
+        return (errors * self.backbone.spec.schedule.loss_weights(timesteps) if self.weighted else errors).mean()
 
     @cached_property
     def graphed(self) -> GraphedLoss:

@@ -112,7 +112,13 @@ class StageRun:
         network.release(self.backbone, "vae")
         embeddings = None if "text" in self.kinds else self.embed()
         return Objective(
-            self.backbone, self.shown, embeddings, self.temporal, self.stage.high_noise, self.model.autocast
+            self.backbone,
+            self.shown,
+            embeddings,
+            self.temporal,
+            self.stage.high_noise,
+            self.model.autocast,
+            self.knows_progress,
         )
 
     def embed(self) -> Embeddings:

@@ -49,7 +49,7 @@ def open_sora_plan(side: int = 512, frames: int = 65) -> ModelSpec:
         "open-sora-plan",
         "open_sora.OpenSoraPlan",
         Settings(side, side, frames, steps=100, cfg=7.5, negative="", fps=24.0),
-        Discrete(betas=(0.0001, 0.02), trailing=True),
+        Discrete(betas=(0.0001, 0.02), trailing=True, max_loss_weight=100),
         source="LanguageBind/Open-Sora-Plan-v1.0.0",
         latent_channels=4,
         max_frames=frames,

@@ -53,6 +53,10 @@ class Schedule(ABC):
     def noisier(self, draws: Tensor, power: float) -> Tensor:
         """Draws for `add_noise`, moved towards high noise by a `power` above 1."""
 
+    def loss_weights(self, timesteps: Tensor) -> Tensor:
+        """How much the error at each of those timesteps counts in the default recipe."""
+        return timesteps.new_ones(timesteps.shape)
+
 
 @dataclass(frozen=True)
 class Discrete(Schedule):
@@ -65,6 +69,7 @@ class Discrete(Schedule):
     least_alpha: float = 4.9e-8  # for sampling: with no signal at all, sigma would be infinite
     trailing: bool = False  # start from the last timestep, as v-prediction always does
     noise_emphasis: float = 1.0  # above 1, training draws more of the noisy timesteps
+    max_loss_weight: float = 1.0  # for predicting noise: see `loss_weights`
 
     @cached_property
     def alphas_cumprod(self) -> list[float]:
@@ -110,6 +115,12 @@ class Discrete(Schedule):
 
     def noisier(self, draws: Tensor, power: float) -> Tensor:
         return draws**power
+
+    def loss_weights(self, timesteps: Tensor) -> Tensor:
+        """A wrong picture shows in predicted noise only 1 / sigma as much, so the timesteps that decide what it shows
+        hardly count. A weight of 1 + sigma² gives the loss of v-prediction (Salimans and Ho 2022, section 4)."""
+        signal = _coefficients(self, timesteps.device)[0, timesteps]
+        return signal.pow(-2).clamp(max=self.max_loss_weight)
 
 
 _SD15 = Discrete()
