@@ -14,7 +14,7 @@ def loss_of_wrong_picture(spec, timestep, weighted):
     """Of a network that predicts the noise as if every latent were 1, where they are 0."""
     schedule, noise = spec.schedule, torch.randn(2, 4, 1, 2, 2, generator=torch.Generator().manual_seed(0))
     prediction = noise - 1 / schedule.all_sigmas[timestep]
-    backbone = SimpleNamespace(spec=spec, learning_token=None, token=None, predict=lambda *_: prediction)
+    backbone = SimpleNamespace(spec=spec, embed_progress=None, predict=lambda *_: prediction)
     objective = Objective(backbone, None, None, temporal=True, weighted=weighted)
     return objective.error(noise, torch.full((2,), timestep), None, None, noise).item()
 
