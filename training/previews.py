@@ -66,6 +66,7 @@ class Previewer:
         model = self.run.model
         options: dict[str, Any] = {"seed": self.run.config.seed, "frames": model.frames, "size": model.size}
         options["preset"] = "draft" if self.spec.defaults.steps > DRAFT_ABOVE_STEPS else "standard"
+        options.update(self.pictures)
         return Request(escaped(prompt), **options | self.pictures)
 
     def passes(self) -> int:

@@ -22,5 +22,5 @@ def bundle(base: Path, adapters: Path, out: Path) -> None:
             name: replace(pair, down=pair.down.half(), up=pair.up.half()) for name, pair in adapter.layers.items()
         }
         token = adapter.progress.half() if kind == "temporal" and adapter.progress is not None else None  # T's counts
-        base = {"model": "mini", "adapters": "none"}
-        write_adapter(out / path.name, replace(adapter, layers=layers, base=base, progress=token))
+        trained_on = {"model": "mini", "adapters": "none"}
+        write_adapter(out / path.name, replace(adapter, layers=layers, base=trained_on, progress=token))
