@@ -67,7 +67,7 @@ class Previewer:
         options: dict[str, Any] = {"seed": self.run.config.seed, "frames": model.frames, "size": model.size}
         options["preset"] = "draft" if self.spec.defaults.steps > DRAFT_ABOVE_STEPS else "standard"
         options.update(self.pictures)
-        return Request(escaped(prompt), **options | self.pictures)
+        return Request(escaped(prompt), **options)
 
     def passes(self) -> int:
         """The work of previewing every prompt once, in passes of the denoiser over a whole clip."""

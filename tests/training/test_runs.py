@@ -163,9 +163,9 @@ def test_slow_steps_are_saved_before_their_turn(tmp_path, monkeypatch):
 
 
 def test_the_held_out_loss_is_the_same_test_for_every_recipe(run):
-    shared = {"overwrite": True, "stages": ["temporal"], "steps": 1, "held_out": 0.25, "recipe": "paper"}
+    shared = {"overwrite": True, "stages": ["temporal"], "steps": 1, "held_out": 0.25, "frame_choice": "dynamic"}
     other = {"frame_choice": "window", "windows": 1, "temporal": {"caption_dropout": 1}}
-    first, second = (run(**shared, **each).stages["temporal"]["result"]["held_out"][0] for each in ({}, other))
+    first, second = (run(**shared | each).stages["temporal"]["result"]["held_out"][0] for each in ({}, other))
     assert first == second
 
 
@@ -210,7 +210,7 @@ def test_the_cache_follows_clips_and_settings(run, clips, tmp_path, monkeypatch)
 
     def encodings(**changes):
         encoded.clear()
-        run(overwrite=True, data=data, stages=["spatial"], steps=1, cache=None, recipe="paper", **changes)
+        run(overwrite=True, data=data, stages=["spatial"], steps=1, cache=None, frame_choice="dynamic", **changes)
         return len(encoded)
 
     assert (encodings(), encodings()) == (6, 0)
