@@ -282,7 +282,7 @@ def test_real_clips(run, settings):
     data = os.environ["MAGICTIME_FOOTAGE"]
     clips = {clip["name"]: clip for clip in plan(load_config(None, settings(data=data)))["clips"]}
     strategies = [clips[name]["strategy"] for name in ("flower.mp4", "edit_3cuts.mp4", "edit_5cuts.mp4", "cars.mp4")]
-    assert strategies == ["uniform", "uniform", "window", "window"]
+    assert strategies == ["change", "change", "window", "window"]
     assert run(data=data, stages=["temporal"]).stages["temporal"]["result"]["clips"] == len(clips)
 
 
