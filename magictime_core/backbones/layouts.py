@@ -71,6 +71,7 @@ def wan_config(shapes: Shapes) -> dict[str, Any]:
     return {
         "num_layers": count_layers(shapes, "blocks."),
         "num_attention_heads": width // WAN_HEAD_WIDTH,
+        "attention_head_dim": WAN_HEAD_WIDTH,
         "in_channels": in_channels,
         "out_channels": shapes["head.head.weight"][0] // 4,  # patches are 2 by 2
         "text_dim": shapes["text_embedding.0.weight"][1],
