@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import MagicTimeError
 from ..util.files import read_text, write_text
-from ..util.tables import Row, read_table, write_table
+from ..util.tables import Row, read_comments, read_table, write_table
 from .export import export_path, set_aside
 from .following import Move, Origin
 from .location import FORMAT_VERSION, WORK_FOLDER
@@ -103,8 +103,8 @@ class Ledger(BaseModel):
         write_text(ledger_path(dataset), self.model_dump_json())
         theirs = list(dict.fromkeys(column for row in rows for column in row if column not in REJECTED_COLUMNS))
         kept, rejected = [row for row in rows if not row.get("reason")], [row for row in rows if row.get("reason")]
-        write_table(dataset / TABLE, [*COLUMNS, *theirs], map(_complete, kept), for_editing=True)
-        write_table(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], map(_complete, rejected), for_editing=True)
+        _rewrite(dataset / TABLE, [*COLUMNS, *theirs], kept)
+        _rewrite(dataset / REJECTED_TABLE, [*REJECTED_COLUMNS, *theirs], rejected)
         self._update_exports(dataset, {row["videoid"]: row["name"] for row in kept})
         del self.written[:-1]
         write_text(ledger_path(dataset), self.model_dump_json())
@@ -172,6 +172,11 @@ class Ledger(BaseModel):
 
 def ledger_path(dataset: Path) -> Path:
     return dataset / WORK_FOLDER / "ledger-v1.json"  # version 2 only adds fields
+
+
+def _rewrite(table: Path, columns: list[str], rows: list[Cells]) -> None:
+    comments = read_comments(table, "videoid") if table.is_file() else []
+    write_table(table, columns, map(_complete, rows), for_editing=True, comments=comments)
 
 
 def _canonical(row: Row) -> Cells:

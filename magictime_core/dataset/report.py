@@ -13,7 +13,7 @@ from ..util.files import read_text, write_text
 from ..util.hashing import digest
 from ..util.ownership import LABEL, require_ours
 from ..util.pages import write_page
-from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_table
+from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_comments, read_table
 from ..video.clips import Clip
 from .captioners import model_name
 from .ledger import LOST, REJECTED_TABLE, REMOVED
@@ -102,6 +102,7 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
         cloud=word_cloud(entry.caption for entry in kept),
         sidecars=sources.sidecars,
         headings=_headings(manifest, entries),
+        comments=read_comments(manifest.table, FILE_COLUMNS + ID_COLUMNS) if manifest.table else [],
         entries=documents(),
     )
     return dataset / REPORT

@@ -4,6 +4,7 @@ const CAPTIONED_BY = { title: "The caption is its title", source: "Your own capt
 const byId = (id) => document.getElementById(id);
 const entries = JSON.parse(byId("entries").textContent);
 const headings = JSON.parse(byId("headings").textContent);
+const comments = JSON.parse(byId("comments").textContent);
 const entryById = new Map(entries.map((entry) => [entry.id, entry]));
 const edits = new Map();  // by entry: its caption, whether it is kept, and whether that has been saved
 let page = 0, storageWorks = true;
@@ -56,6 +57,7 @@ function save() {
   const rows = entries.filter((entry) => entry.inTable || current(entry).keep).map(row), columns = new Map(headings);
   for (const cells of rows) for (const column in cells) if (!columns.has(column)) columns.set(column, column);
   const lines = [[...columns.values()], ...rows.map((cells) => [...columns.keys()].map((column) => cells[column]))];
+  lines.push(...comments.map((comment) => [comment]));
   const text = lines.map((line) => `${line.map(csvCell).join(",")}\r\n`).join("");
   const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));  // the mark tells Excel it is UTF-8
   element("a", { href, download: "clips.csv" }).click();

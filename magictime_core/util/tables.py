@@ -65,8 +65,7 @@ def read_table(path: Path, *required: Names, keep_unnamed: bool = False) -> list
     separator, header_line, header = _find_header(path, text, required)
     rows = []
     for line, cells in _records(path, text, separator, strict=True):
-        is_comment = len(header) > 1 and not any(cells[1:]) and cells[0].startswith(("#", "```"))
-        if line <= header_line or is_comment or _same_headings(cells, header):
+        if line <= header_line or _is_comment(cells, header) or _same_headings(cells, header):
             continue
         where = f"{path}, line {line}"
         if any(cells[len(header) :]):
@@ -79,10 +78,22 @@ def read_table(path: Path, *required: Names, keep_unnamed: bool = False) -> list
     return rows
 
 
+def read_comments(path: Path, *required: Names) -> list[str]:
+    """The `#` lines that `read_table` leaves out, for a table that will be written again."""
+    text = read_text(path)
+    separator, _, header = _find_header(path, text, required)
+    records = (cells for _, cells in _records(path, text, separator, strict=True))
+    return [_unguard(cells[0]) for cells in records if _is_comment(cells, header) and cells[0].startswith("#")]
+
+
 def write_table(
-    path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], for_editing: bool = False
+    path: Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    for_editing: bool = False,
+    comments: Iterable[str] = (),
 ) -> None:
-    """Write the named columns atomically. None, or a missing key, is an empty cell.
+    """Write the named columns atomically, and under them the comments. None, or a missing key, is an empty cell.
 
     Without a byte-order mark, Excel takes a table for the local code page: both what it reads, and what is typed in.
     """
@@ -90,6 +101,7 @@ def write_table(
     writer = csv.writer(buffer)
     writer.writerow(map(_guard, columns))
     writer.writerows([_guard(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([_guard(comment)] for comment in comments)
     text = buffer.getvalue()
     write_text(path, "\ufeff" + text if for_editing or not text.isascii() else text)
 
@@ -128,6 +140,10 @@ def _records(path: Path, text: str, separator: str, strict: bool) -> Iterator[tu
     except csv.Error as error:
         if strict:  # a lenient pass only tries out a separator
             raise MagicTimeError(f"{path}, line {line}: {error}. Check the quote marks in this row.") from error
+
+
+def _is_comment(cells: list[str], header: list[str]) -> bool:
+    return len(header) > 1 and not any(cells[1:]) and cells[0].startswith(("#", "```"))
 
 
 def _same_headings(cells: list[str], header: list[str]) -> bool:

@@ -9,7 +9,7 @@ from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.pool import WorkerPool
 from magictime_core.dataset.report import write_report
 from magictime_core.dataset.statistics import commonest, guess_category, histogram, word_cloud
-from magictime_core.util.tables import read_table, write_table
+from magictime_core.util.tables import read_comments, read_table, write_table
 from magictime_core.video.analysis import analyse_clip, read_clean
 from tests.dataset.footage import by_file, edit, raw_week, run, save, save_photos, shot
 
@@ -103,6 +103,19 @@ def test_edits_on_the_page_outlive_a_reload_and_reach_trainer_and_build(source, 
     card(page, "ice.mp4").get_by_label("Keep").check()
     save_table(page, out)
     assert len(read_manifest(out).clips) == run(source, out, captioner=captioner).clips == 3
+
+
+def test_comment_lines_outlive_a_build_and_the_pages_save(source, out, page):
+    run(source, out)
+    table, comments = out / "clips.csv", ["# shot in May; =check", f"# {MARKUP}, twice"]
+    header, *rows = table.read_text(encoding="utf-8-sig").splitlines()
+    quoted = '"{}"'.format(comments[1].replace('"', '""'))
+    table.write_text("\n".join([comments[0], header, rows[0], f"{quoted},,", *rows[1:]]), encoding="utf-8")
+    for _ in range(2):
+        run(source, out)
+        page.goto(write_report(out, WorkerPool()).as_uri())
+        save_table(page, out)
+        assert read_comments(table, "videoid") == comments and len(by_file(out)) == len(rows)
 
 
 def test_a_plain_folder_gets_its_first_table_from_the_page(source, page):
