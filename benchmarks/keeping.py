@@ -1,6 +1,6 @@
 """Whether `mini` keeps its changes when it is taught two that contradict them.
 
-python -m benchmarks.keeping OUT [--start-from mini] [--steps 150] [--share 0.5]
+python -m benchmarks.keeping OUT [--start-from mini] [--steps 700] [--share 0.5]
 """
 
 from pathlib import Path
@@ -45,7 +45,7 @@ def report(name: str, adapters: str) -> None:
     print(f"closes {-np.mean([judge(frames).change for frames in closes]):.2f}", flush=True)
 
 
-def main(out: Path, start_from: str = "mini", steps: int = 150, share: float = 0.5) -> None:
+def main(out: Path, start_from: str = "mini", steps: int = 700, share: float = 0.5) -> None:
     for seed in range(4):
         for caption, frames in (TURNS, repainted(seed)), (CLOSES, example("flower", "pink", (1, 0), seed=seed)):
             path = out / "clips" / f"{caption} {seed}.mp4"
