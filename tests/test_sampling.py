@@ -12,10 +12,10 @@ from magictime_core.diffusion.schedules import Discrete, Flow
 from magictime_core.diffusion.solvers import SOLVERS, solve
 from magictime_core.diffusion.steps import choose_steps
 from magictime_core.errors import MagicTimeError
+from tests.harness.schedulers import flow_unipc
 
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "linear"}
 VELOCITY = {"prediction_type": "v_prediction", "rescale_betas_zero_snr": True, "timestep_spacing": "trailing"}
-FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": 5.0}
 EPSILON, V_PREDICTION, WAN = Discrete(), Discrete("v_prediction"), Flow(5.0)
 SCHEDULES = pytest.mark.parametrize("schedule", [EPSILON, V_PREDICTION, WAN], ids=["epsilon", "v", "flow"])
 DDIM = {
@@ -54,7 +54,7 @@ def sampled(schedule, steps, solver):
         (EPSILON, "euler", 4, diffusers.EulerDiscreteScheduler(**BETAS, timestep_spacing="trailing")),
         (EPSILON, "dpmpp_2m", 8, diffusers.DPMSolverMultistepScheduler(**BETAS, timestep_spacing="trailing")),
         *[(EPSILON, "lcm", count, diffusers.LCMScheduler(**BETAS)) for count in (4, 6)],
-        *[(WAN, "unipc", count, diffusers.UniPCMultistepScheduler(**FLOW)) for count in (1, 2, 3, 20)],
+        *[(WAN, "unipc", count, flow_unipc(5.0)) for count in (1, 2, 3, 20)],
         (spec_of("cogvideox-2b").schedule, "ddim", 10, diffusers.CogVideoXDDIMScheduler(**VELOCITY, snr_shift_scale=3)),
     ],
 )

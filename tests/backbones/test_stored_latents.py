@@ -29,11 +29,15 @@ def assert_stored(found, name):
     assert (found - wanted).norm() / wanted.norm() < 1e-5
 
 
+def name_of(file, key):
+    return f"{file.parent.name} {key.removeprefix('vision_model.')}"  # only earlier transformers write that prefix
+
+
 @pytest.mark.parametrize("model", SMALL)
 def test_a_transformer_samples_and_trains_as_it_did(small_folder, tmp_path, model):
     folder = shutil.copytree(small_folder(model), tmp_path / model)
     for file in folder.glob("*/*.safetensors"):
-        drawn = {key: seeded_weight(f"{file.parent.name} {key}", old.shape) for key, old in load_file(file).items()}
+        drawn = {key: seeded_weight(name_of(file, key), old.shape) for key, old in load_file(file).items()}
         save_file(drawn, file, {"format": "pt"})
     backbone, frames, wan = load_backbone(str(folder), device="cpu"), pictures(9, 32, 64), model.startswith("wan")
     start, both = {"start_image": frames[0]}, {"start_image": frames[0], "end_image": frames[-1]}

@@ -24,6 +24,7 @@ from magictime_core.pipeline.settings import prompts_for
 from magictime_core.util.files import read_json, write_json
 from magictime_core.weights.adapter import Adapter, LoRA
 from tests.backbones.seeded import seeded
+from tests.harness.schedulers import flow_unipc
 
 MODELS = [model for model in TRANSFORMERS if model != "wan2.1-14b"]  # that one differs from the 1.3B only in size
 FAMILIES = ["open-sora-plan", "cogvideox-5b", "wan2.1-1.3b"]
@@ -55,11 +56,10 @@ def peer_pipeline(backbone, from_image):
     if spec.family == "cogvideox":
         scheduler = diffusers.CogVideoXDDIMScheduler.from_pretrained(spec.source, subfolder="scheduler")
         return diffusers.CogVideoXPipeline(**parts, scheduler=scheduler)
-    flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": spec.defaults.shift}
     parts |= dict(zip(("image_processor", "image_encoder"), backbone.clip_vision or ()))
     parts |= {"boundary_ratio": spec.expert_boundary, "expand_timesteps": spec.image_input == "first_frame"}
     kind = diffusers.WanImageToVideoPipeline if from_image else diffusers.WanPipeline
-    return kind(**parts, scheduler=diffusers.UniPCMultistepScheduler(**flow))
+    return kind(**parts, scheduler=flow_unipc(spec.defaults.shift))
 
 
 @pytest.mark.parametrize("model", [*MODELS[1:], "wan2.2-5b start", "wan2.2-i2v-a14b end"])
