@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.files import atomic, check_version, read_json, write_json
 from magictime_core.util.hashing import digest
+from magictime_core.util.lists import first_few
 from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.weights.bases import public_name
 from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
@@ -31,7 +32,7 @@ ADJUSTABLE = "steps", "learning_rate"  # these may change between one sitting of
 # Version 1's defaults, where they have changed.
 VERSION_1_SETTINGS = {"frame_choice": "dynamic", "clean": False, "vae": None, "text_encoder": None}
 VERSION_1_SETTINGS |= {"mirror": False, "held_out": 0.05, "recipe": "paper"}
-CLIP_DIGITS, CLIPS_NAMED = 8, 5
+CLIP_DIGITS = 8
 
 
 def adapter_path(out: Path, kind: AdapterKind) -> Path:
@@ -148,8 +149,7 @@ def describe_change(key: str, before: Mapping[str, Any], now: Mapping[str, Any],
         names = [clip.name for clip in clips if clip_hash(clip) not in known]
         if not names:
             return "the clips, their order or their captions"
-        more = f" and {len(names) - CLIPS_NAMED} more" if len(names) > CLIPS_NAMED else ""
-        return f"the weight, caption, range, crop or pictures of {', '.join(names[:CLIPS_NAMED])}{more} are new"
+        return f"the weight, caption, range, crop or pictures of {first_few(names)} are new"
     source = key.removesuffix("_hash")
     if source != key and before[source] == now[source]:
         return f"{source} {now[source]} has other weights than it had"

@@ -11,6 +11,7 @@ from typing import Literal
 
 from ..errors import MagicTimeError
 from ..util.files import check_version, folded
+from ..util.lists import first_few
 from ..util.tables import SPREADSHEET_SUFFIXES, Row
 from ..video.clips import VIDEO_SUFFIXES, Box, Clip
 from ..video.read import probe
@@ -72,8 +73,7 @@ def read_manifest(path: Path, caption: str | None = None) -> Manifest:
         cause = next(iter(manifest.skipped.values()), empty)
         raise MagicTimeError(f"There are no clips in {path}. {cause}")
     if missing := [each.id for each in manifest.clips if not each.caption]:
-        names = ", ".join(manifest.rows[name]["file"] or name if manifest.table else name for name in missing[:5])
-        names += f" and {len(missing) - 5} more" if len(missing) > 5 else ""
+        names = first_few([manifest.rows[name]["file"] or name for name in missing] if manifest.table else missing)
         fix = "Put a .txt file beside each clip, or a captions.csv with the columns `file` and `caption` in the folder"
         if manifest.table:
             column = "name" if "name" in manifest.rows[missing[0]] else "caption"

@@ -8,6 +8,7 @@ from PIL.WebPImagePlugin import WebPImageFile  # asked for it by name alone, Pil
 from pydantic import BaseModel
 
 from ..util.hashing import digest
+from ..util.lists import first_few
 from ..video import analysis as analysing
 from ..video.analysis import REASONS, Analysis, read_clean
 from ..video.choice import choose_frames
@@ -20,7 +21,6 @@ from .store import Store, clip_key
 FRAMES = 16  # as many as the released model learns from
 SHEET_COLUMNS = 8  # as player.html expects
 MAX_STRETCHES = 200  # drawn for each reason
-MAX_NAMED = 5  # damaged photos
 
 
 class Sheet(BaseModel):
@@ -103,8 +103,7 @@ def _name_damaged(clip: Clip, stretches: list[tuple[int, int]]) -> str:
         return ""
     photos = clip.files()
     names = [photo.name for first, last in stretches for photo in photos[first : last + 1]]
-    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-    return f"Skipped, as it cannot be read: {', '.join(names[:MAX_NAMED])}{more}."
+    return f"Skipped, as it cannot be read: {first_few(names)}."
 
 
 def _sheet(clip: Clip, indices: list[int], frames: np.ndarray) -> Sheet:
