@@ -22,7 +22,7 @@ from magictime_core.video.write import check_output, write_video
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from magictime_core.weights.models import MINI
 
-from ..config import load_config
+from ..config import load_config, merged
 from ..recipe import train as train_adapters
 from .ablations import Study
 from .base import Budgets, train_base
@@ -32,6 +32,7 @@ from .footage import built_in_footage
 from .scores import CURVES, footage_trials, summary, table, trials
 
 TRIAL = "trial.json"  # in the base's folder: the options that it was trained with
+BUNDLED_STEPS = {"spatial": 1500, "temporal": 2400}  # more than the preset's, since everyone gets these adapters
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 Model = Annotated[str, Option(help="mini, or a folder that `train` wrote.")]
@@ -72,7 +73,8 @@ def train(
         if (base / TRIAL).exists() and read_json(base / TRIAL) != trial:
             raise MagicTimeError(f"{base} was trained with other --steps or --batch. Choose another --out.")
         settings = {**UNWATCHED, "preset": "mini", "model": "mini" if keep_base else str(base), "out": adapters}
-        train_adapters(load_config(overrides=settings | dict.fromkeys(ADAPTER_KINDS, trial)), built_in_footage())
+        settings |= {kind: {"steps": steps} for kind, steps in BUNDLED_STEPS.items()}
+        train_adapters(load_config(overrides=merged(settings, dict.fromkeys(ADAPTER_KINDS, trial))), built_in_footage())
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
     results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')

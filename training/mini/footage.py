@@ -32,7 +32,7 @@ class Clip:
 
     @property
     def time_lapse(self) -> bool:
-        return self.span[0] != self.span[1]
+        return self.drift == 0
 
     @property
     def cuts(self) -> list[int]:
@@ -58,13 +58,16 @@ def names(scenes: Scenes) -> tuple[str, str]:
 
 
 def time_lapse(seed: int) -> Clip:
-    """A change filmed from a tripod. One in five shows half of it, and its caption says which."""
+    """A change filmed from a tripod. Some show half of it or rest at a stage, and their captions say so."""
     chance, scene = random.Random(seed), random_scenes(1, torch.Generator().manual_seed(seed))
     subject, colour = names(scene)
     span, caption = (0.0, 1.0), captions.flourished(captions.paraphrase(subject, colour, chance), chance)
-    if chance.random() < 0.2:
+    if (sort := chance.random()) < 0.2:
         half = chance.randrange(2)
         span, caption = (half / 2, half / 2 + 0.5), captions.half_caption(subject, colour, half, chance)
+    elif sort < 0.28:
+        stage = chance.randrange(3)
+        span, caption = (stage / 2, stage / 2), captions.stage_captions(subject, colour, chance)[stage]
     return Clip(scene, span, 0, caption, captions.title(subject, chance))
 
 
