@@ -4,9 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from magictime_core.diffusion.curves import EVEN
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import read_frames
-from magictime_core.video.retime import retime
+from magictime_core.video.reel import Reel
 from magictime_core.video.score.measure import measure
 from tests.harness.comfyui import NEWEST, Graph, Server, serve
 
@@ -40,7 +41,10 @@ def clip_rows(server: Server, side: int) -> Iterator[Row]:
     )
     stretched = graph.add("MagicVideoLength", 2, frames=clip, seconds=10, fps=24)[1]
     graph.add("PreviewAny", source=graph.add("GetImageSize", 3, image=stretched)[0])
-    node, library = time_workflows(server, [graph]), time_calls(lambda: list(retime(frames, 16, 240)), runs=0)
+    node, library = (
+        time_workflows(server, [graph]),
+        time_calls(lambda: list(Reel(frames, (side, side)).film(EVEN.film(240))), runs=0),
+    )
     yield Row(f"Stretch {work} to ten seconds", "node", node, "the library", library)
 
 

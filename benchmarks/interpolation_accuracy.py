@@ -11,7 +11,7 @@ import typer
 from magictime_core.video.choice import even_frames
 from magictime_core.video.clips import Clip
 from magictime_core.video.read import probe, read_frames
-from magictime_core.video.retime import retime
+from magictime_core.video.retime import resample
 
 GAP, MOST_KEPT = 3, 16
 
@@ -24,7 +24,7 @@ def gain(clip: Clip, size: int) -> float:
     withheld = np.flatnonzero(np.arange(len(truth)) % GAP)
     before, share = withheld // GAP * GAP, (withheld % GAP / GAP)[:, None, None, None]
     faded = ((1 - share) * truth[before] + share * truth[before + GAP]).round()
-    ours = np.stack(list(retime(truth[::GAP], kept, len(truth))))[withheld].astype(float)
+    ours = np.stack(list(resample(truth[::GAP], np.arange(len(truth)) / GAP)))[withheld].astype(float)
     return float(10 * np.log10(np.square(faded - truth[withheld]).mean() / np.square(ours - truth[withheld]).mean()))
 
 

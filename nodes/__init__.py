@@ -6,6 +6,7 @@ from .adapter_loader import MagicAdapterLoader
 from .caption import MagicCaptionVideo
 from .common import with_common_behaviour
 from .extractor import MagicFrameExtractor
+from .infill import MagicInfill
 from .length import MagicVideoLength
 from .model_loader import MagicModelLoader
 from .sampler import MagicTimeSampler
@@ -17,6 +18,7 @@ NODES: list[type[io.ComfyNode]] = [
     MagicAdapterLoader,
     MagicTextEncode,
     MagicTimeSampler,
+    MagicInfill,
     MagicVideoLength,
     MagicFrameExtractor,
     MagicCaptionVideo,

@@ -104,7 +104,7 @@ def _read_keyframes(footage: Footage, count: int) -> list[np.ndarray]:
     damaged: dict[int, str] = {}
     thumbnails = with_progress(footage.scanned(Cascade(), damaged), footage.info.frames)
     indices = analyse_thumbnails(thumbnails, footage.info.frames, damaged).choose(count)
-    return list(footage.read(indices, size_within(footage.info, KEYFRAME_SIDE)))
+    return list(footage.stream(indices, size_within(footage.info, KEYFRAME_SIDE)))
 
 
 def _captioner(server: str, model: str, max_tokens: int) -> Captioner:

@@ -9,11 +9,11 @@ from comfy_api.v0_0_2 import io, ui
 from magictime_core.video.analysis import Samples
 from magictime_core.video.chart import draw_chart, shown_frames
 from magictime_core.video.choice import MAX_COUNT, MAX_CUTS, STRIDE
-from magictime_core.video.clips import ClipInfo, Size
 from magictime_core.video.cuts import SIMILARITY
 from magictime_core.video.extract import Cascade, CascadeName, extract
+from magictime_core.video.footage import Chosen
 
-from .footage import as_images, check_batch, open_footage, with_progress
+from .footage import as_images, check_batch, open_footage, output_size, with_progress
 
 log = logging.getLogger("magictime_core.nodes")
 
@@ -90,15 +90,12 @@ class MagicFrameExtractor(io.ComfyNode):
         finder = Cascade(cascade, difference or None, similarity)
         with open_footage(video) as footage:
             info = footage.info
-            size = _output_size(info, width, height)
+            size = output_size((info.width, info.height), width, height)
             check_batch(count, size, "Lower count, or set width.")
             samples = Samples(info.frames)
             scan = finder.scan(samples.watch(with_progress(footage.scanned(finder, samples.damaged), info.frames)))
             extraction = extract(info, scan, samples, count, strategy, seed, max_cuts, stride, clean)
-            indices, analysis = extraction.indices, extraction.corrections
-            frames = footage.read(indices, analysis.source_size(info, size) if analysis else size)
-        if analysis:
-            frames = np.stack([analysis.correct(frame, number, size) for frame, number in zip(frames, indices)])
+            frames = np.stack(list(Chosen(footage, extraction.indices, size, extraction.corrections)))
         for warning in extraction.warnings:
             log.warning(warning)
         chart = as_images(draw_chart(extraction, frames[shown_frames(range(count))], finder.threshold)[None])
@@ -107,10 +104,3 @@ class MagicFrameExtractor(io.ComfyNode):
 
 def _optional(kind: Any, name: str, tooltip: str, **options: Any) -> Any:
     return kind.Input(name, tooltip=tooltip, optional=True, **options)
-
-
-def _output_size(info: ClipInfo, width: int, height: int) -> Size:
-    """A side that follows the clip is even, or Save Video could not encode it."""
-    scale = width / info.width or height / info.height or 1
-    across, down = (max(2, round(side * scale) // 2 * 2) for side in (info.width, info.height))
-    return width or across, height or down

@@ -1,14 +1,16 @@
 """ComfyUI's VIDEO and IMAGE inputs as the core's frames."""
 
+import math
+import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import folder_paths
 import numpy as np
 import torch
 from comfy.utils import ProgressBar
@@ -16,11 +18,13 @@ from comfy_api.v0_0_2 import InputImpl
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.video.clips import NOMINAL_FPS, Clip, ClipInfo, Size
-from magictime_core.video.extract import Cascade
+from magictime_core.video.footage import Footage
 from magictime_core.video.pictures import fit_frame
-from magictime_core.video.read import probe, read_frames
+from magictime_core.video.read import probe
+from magictime_core.video.reel import Reel
 
 MAX_BATCH_PIXELS = 2**28  # 3 GiB as an IMAGE: 32 frames of 4K
+IN_MEMORY_PIXELS = 2**26
 
 
 def as_frames(images: torch.Tensor) -> np.ndarray:
@@ -44,8 +48,45 @@ def seed_of(images: torch.Tensor) -> int | None:
     return vars(images).get("magictime_seed")
 
 
-def fitted(images: torch.Tensor, indices: Iterable[int], size: Size) -> np.ndarray:
-    return np.stack([fit_frame(as_frames(images[number]), *size) for number in indices])
+def with_reel(images: torch.Tensor, reel: Reel) -> torch.Tensor:
+    """Tell a later node when the keyframes come, and what is kept. A node that changes the frames drops this."""
+    vars(images)["magictime_reel"] = reel
+    return images
+
+
+def reel_of(images: Any) -> Reel | None:
+    return vars(images).get("magictime_reel")
+
+
+def as_batch(frames: Iterable[np.ndarray], count: int, size: Size) -> torch.Tensor:
+    """An IMAGE. A large one lies in a temporary file, so memory stays level with a film's length."""
+    shape, frames = (count, size[1], size[0], 3), with_progress(frames, count)
+    if count * size[0] * size[1] <= IN_MEMORY_PIXELS:
+        images = torch.empty(shape)
+        for number, frame in enumerate(frames):
+            images[number] = as_images(frame)
+        return images
+    (folder := Path(folder_paths.get_temp_directory())).mkdir(parents=True, exist_ok=True)
+    if (needed := 4 * math.prod(shape)) > (free := shutil.disk_usage(folder).free):
+        raise MagicTimeError(
+            f"{count:,} frames of {size[0]}x{size[1]} take {needed / 2**30:,.0f} GiB, and ComfyUI's temp folder has "
+            f"{free / 2**30:,.0f}. Make the film shorter or smaller."
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.writelines(as_images(frame).numpy().data for frame in frames)
+        file.flush()
+        return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=shape))
+
+
+def output_size(own: Size, width: int, height: int) -> Size:
+    """A side of 0 follows the clip, and is then even, or Save Video could not encode it."""
+    scale = width / own[0] or height / own[1] or 1
+    across, down = (max(2, round(side * scale) // 2 * 2) for side in own)
+    return width or across, height or down
+
+
+def fitted(images: torch.Tensor, indices: Iterable[int], size: Size) -> Iterator[np.ndarray]:
+    return (fit_frame(as_frames(images[number]), *size) for number in indices)
 
 
 def check_batch(count: int, size: Size, remedy: str) -> None:
@@ -61,15 +102,6 @@ def with_progress(frames: Iterable[np.ndarray], total: int) -> Iterator[np.ndarr
         yield frame
 
 
-@dataclass(frozen=True)
-class Footage:
-    """`scanned` gives every frame for a cascade, and notes the damaged ones. `read` gives chosen frames at a size."""
-
-    info: ClipInfo
-    scanned: Callable[[Cascade, dict[int, str]], Iterable[np.ndarray]]
-    read: Callable[[list[int], Size], np.ndarray]
-
-
 @contextmanager
 def open_footage(video: Any) -> Iterator[Footage]:
     """A video that is still a file is streamed from it. Asking ComfyUI for its frames would load them all."""
@@ -81,12 +113,7 @@ def open_footage(video: Any) -> Iterator[Footage]:
         path = Path(folder, "video") if isinstance(source, BytesIO) else Path(source)
         if isinstance(source, BytesIO):
             path.write_bytes(source.getbuffer())
-        clip = _trimmed(path, video)
-        yield Footage(
-            probe(clip),
-            lambda cascade, damaged: cascade.frames(clip, damaged),
-            lambda indices, size: read_frames(clip, indices, size),
-        )
+        yield Footage.of(_trimmed(path, video))
 
 
 def _trimmed(path: Path, video: Any) -> Clip:

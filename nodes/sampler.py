@@ -6,20 +6,20 @@ from typing import Any, get_args
 import numpy as np
 from comfy_api.v0_0_2 import io
 
-from magictime_core.backbones.spec import MAX_SIDE
 from magictime_core.comfyui.folders import AUTO
+from magictime_core.diffusion.curves import parse_moments
 from magictime_core.diffusion.schedules import TRAINING_STEPS
 from magictime_core.diffusion.steps import Preset, SolverName
-from magictime_core.pipeline.options import MAX_SEED, RESTYLE_STRENGTH, Request
+from magictime_core.pipeline.options import MAX_FILM_SIDE, MAX_SEED, RESTYLE_STRENGTH, Keyframe, Request
 
-from .footage import as_frames, with_seed
+from .footage import as_batch, as_frames, with_reel, with_seed
 
 log = logging.getLogger("magictime_core.nodes")
 
 
 def side(name: str) -> io.Int.Input:
     tooltip = f"The {name} in pixels. 0 is the model's own: 512 for the release, and 96 for mini."
-    return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, step=8, tooltip=tooltip)
+    return io.Int.Input(name, default=0, min=0, max=MAX_FILM_SIDE, step=8, tooltip=tooltip)
 
 
 def rare(name: str, most: float, tooltip: str) -> io.Float.Input:
@@ -116,6 +116,23 @@ class MagicTimeSampler(io.ComfyNode):
                 rare("high_noise_cfg", 30, "Guidance for the first of Wan 2.2's experts. 0 follows cfg."),
                 io.Model.Input("low_noise_model", optional=True, tooltip="The second expert of Wan 2.2 14B."),
                 io.ClipVision.Input("clip_vision", optional=True, tooltip="For Wan 2.1's picture models."),
+                io.Image.Input("keyframes", optional=True, tooltip="A batch of pictures to pass through, in order."),
+                io.String.Input(
+                    "moments",
+                    default="",
+                    optional=True,
+                    placeholder="0%, 30%, 100%",
+                    tooltip="When each keyframe comes. Empty spreads them evenly.",
+                ),
+                io.Mask.Input("keep", optional=True, tooltip="Where the first picture stays as it is."),
+                io.Boolean.Input(
+                    "clean",
+                    default=True,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Align the pictures and level their light.",
+                ),
+                rare("upscale", 4, "Redraw it so many times as large, in a second, shorter pass. 0 is none."),
             ],
             outputs=[
                 io.Image.Output(tooltip="The frames."),
@@ -149,6 +166,11 @@ class MagicTimeSampler(io.ComfyNode):
         high_noise_cfg: float = 0.0,
         low_noise_model: Any = None,
         clip_vision: Any = None,
+        keyframes: Any = None,
+        moments: str = "",
+        keep: Any = None,
+        clean: bool = True,
+        upscale: float = 0.0,
     ) -> io.NodeOutput:
         from magictime_core.comfyui.backbone import HostBackbone
         from magictime_core.comfyui.sampler import generate
@@ -164,7 +186,11 @@ class MagicTimeSampler(io.ComfyNode):
             steps=steps or None,
             cfg=cfg or None,
             frames=frames,
-            size=(width or own.width, height or own.height),
+            size=(width or own.width, height or own.height) if width or height else None,
+            keyframe=keyframes_at(keyframes, moments),
+            keep=as_mask(keep),
+            clean=clean,
+            upscale=upscale or None,
             preset=preset,
             best_of=best_of,
             solver=None if solver == AUTO else solver,
@@ -176,10 +202,22 @@ class MagicTimeSampler(io.ComfyNode):
             restyle=None if restyle is None else as_frames(restyle[even_frames(np.arange(len(restyle)), frames)]),
             restyle_strength=None if restyle is None else restyle_strength,
         )
-        images, samples, scores = generate(backbone, request, previous_chapter and previous_chapter["samples"])
+        reel, images, samples, scores = generate(backbone, request, previous_chapter and previous_chapter["samples"])
+        images = as_batch(reel.film(), len(reel.frames), reel.size) if images is None else images
+        images = with_reel(images, reel) if previous_chapter is None else images[1:]
         images = with_seed(images, winning_seed(scores) if scores else seed)
         notes = {"magictime_notes": [describe_scores(scores)]} if scores else None  # web/js/warnings.js shows them
         return io.NodeOutput(images, {"samples": samples}, own.fps, ui=notes)
+
+
+def keyframes_at(images: Any, moments: str) -> list[Keyframe]:
+    pictures = [] if images is None else list(map(as_frames, images))
+    return list(map(Keyframe, pictures, parse_moments(moments, len(pictures))))
+
+
+def as_mask(masks: Any) -> np.ndarray | None:
+    """Load Image gives an empty mask until one is painted."""
+    return None if masks is None or not masks.any() else as_frames(masks.reshape(-1, *masks.shape[-2:], 1)[0])
 
 
 def warn_of_unused(restyle: Any, restyle_strength: float) -> None:

@@ -11,7 +11,6 @@ from magictime_core import Pipeline
 from magictime_core.errors import MagicTimeError
 from magictime_core.pipeline import clips
 from magictime_core.pipeline.inputs import as_pixels
-from magictime_core.pipeline.options import Request
 from magictime_core.video.clips import Clip
 from magictime_core.video.pictures import read_picture
 from magictime_core.video.read import probe, stream_frames
@@ -118,7 +117,7 @@ def test_each_chapter_starts_on_the_last_frame_and_frees_those_before(mini, monk
         return result
 
     monkeypatch.setattr(clips, "generate_clip", watched)
-    assert sum(1 for _ in mini.stream(Request(PROMPT, then=[PROMPT] * 5, **SMALL))) == 19
+    assert len(mini(PROMPT, then=[PROMPT] * 5, **SMALL)) == 19
     assert all(gap(before[1], after[0]) <= 1 for before, after in pairwise(ends))
 
 

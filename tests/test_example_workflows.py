@@ -13,7 +13,6 @@ import pytest
 import torch
 from PIL import Image
 from playwright.sync_api import expect
-from safetensors.torch import save_file
 
 from magictime_core.video.score.measure import measure
 from magictime_core.video.write import write_video
@@ -37,7 +36,6 @@ STOCK_FILE_LOADERS = {
     "CLIPLoader",
     "VAELoader",
     "CLIPVisionLoader",
-    "FrameInterpolationModelLoader",
 }
 UNPUBLISHED = {"cogvideox_5b.safetensors"}
 FOLDERS = {
@@ -99,22 +97,12 @@ def placeholders(comfyui):
 
 
 @pytest.fixture(scope="module")
-def blank_rife(comfyui, host):
-    """With every weight at zero, RIFE finds no motion and averages its two frames."""
-    from comfy_extras.frame_interpolation_models.ifnet import IFNet
-
-    path = comfyui.models / "frame_interpolation/blank-rife.safetensors"
-    path.parent.mkdir(exist_ok=True)
-    save_file({name: x.new_zeros(x.shape) for name, x in IFNet(channels=[8] * 5).state_dict().items()}, path)
-    return path.name
-
-
-@pytest.fixture(scope="module")
-def stand_ins(comfyui, blank_rife):
+def stand_ins(comfyui):
     """For each type of node, the inputs that make it run in seconds with `mini`."""
     flower = example("flower", "red")
     write_video(comfyui.input / "flower.mp4", flower.repeat(3, axis=0), 24, {})
-    Image.fromarray(flower[0]).save(comfyui.input / "bud.png")
+    for name, frame in zip(("first", "middle", "last"), flower[[0, 7, 15]]):
+        Image.fromarray(frame).resize((301, 403)).save(comfyui.input / f"photo-{name}.png")
     (comfyui.models / "loras").mkdir(exist_ok=True)
     shutil.copy(locate("mini").adapters["spatial"], comfyui.models / "loras/for-mini.safetensors")
     size, sampling = {"width": MINI.width, "height": MINI.height}, {"steps": 4, "cfg": MINI.cfg}
@@ -126,8 +114,6 @@ def stand_ins(comfyui, blank_rife):
             "KSampler": sampling | {"scheduler": "simple"},  # mini starts from pure noise, which ddim_uniform skips
             "EmptyLatentImage": size,
             "LoraLoader": {"lora_name": "for-mini.safetensors", "strength_model": 0.1},
-            "FrameInterpolationModelLoader": {"model_name": blank_rife},
-            "LoadImage": {"image": "bud.png"},
             "LoadVideo": {"file": "flower.mp4"},
             "MagicCaptionVideo": {"server": captions.url, "title": "a flower"},
         }
@@ -167,6 +153,8 @@ def dropped(canvas):
 def with_mini(node, stand_ins):
     if node["class_type"] == "CheckpointLoaderSimple":
         node = {"class_type": "MagicModelLoader", "inputs": {}}
+    if node["class_type"] == "LoadImage":
+        return node | {"inputs": {"image": f"photo-{node['inputs']['image']}"}}
     inputs, widgets = node["inputs"], stand_ins.get(node["class_type"], {})
     return node | {"inputs": inputs | {k: v for k, v in widgets.items() if not isinstance(inputs.get(k), list)}}
 
@@ -319,7 +307,7 @@ def test_a_rate_keeps_its_decimals(canvas):
         ("cogvideox", "cogvideox-5b", None),
         ("workflow-1-cogvideox", "cogvideox-2b", None),  # with the stock KSampler
         ("wan-text-to-video", "wan2.1-1.3b", 8),
-        ("wan-first-and-last-frame", "wan2.1-flf2v-14b", 16),
+        ("workflow-1-wan-first-and-last-frame", "wan2.1-flf2v-14b", 16),
     ],
 )
 def test_a_transformer_gets_what_its_authors_pipeline_gives_it(host, dropped, tmp_path, name, variant, shift):
@@ -346,3 +334,13 @@ def test_wan_in_four_steps_takes_its_loras_timesteps(host, dropped, tmp_path):
     assert all(step.mask[:, 0].all() and not step.mask[:, 1:].any() for step in steps)
     with av.open(saved) as container:
         assert len(list(container.decode(video=0))) == run.FRAMES
+
+
+def test_wan_fills_in_the_keyframes_of_a_clip(host, dropped, tmp_path):
+    run, graph = SmallTransformer(host, "wan2.2-i2v-a14b", tmp_path), dropped("keyframes-filled-in-by-wan")["output"]
+    stand_ins = {"MagicModelLoader": {"name": "mini"}, "MagicVideoLength": {"seconds": 1}}
+    saved, steps = run.workflow({key: with_mini(node, stand_ins) for key, node in graph.items()})
+    assert [step.timestep for step in steps] == pytest.approx([999, 937, 833, 625] * (run.FRAMES - 1))
+    assert all(step.mask[:, 0].all() and step.mask[-1, -1].all() and not step.mask[:, 1].any() for step in steps)
+    with av.open(saved) as container:
+        assert [frame.width for frame in container.decode(video=0)] == [run.SIDE] * 24

@@ -115,7 +115,7 @@ def test_an_input_is_never_the_output(mini, tmp_path, option):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([PROMPT, "--size", "100x100"], "multiples of 8"),
+        ([PROMPT, "--size", "100x100", "--upscale", 1], "multiples of 8"),
         ([PROMPT, "--size", "big"], "width and a height"),
         ([PROMPT, "--steps", "0"], "steps must be"),
         ([PROMPT, "--shift", "5"], "flow-matching"),
@@ -161,7 +161,7 @@ def oversized(tmp_path_factory):
     ("arguments", "cause"),
     [
         ([PROMPT, "--frames", 10**9], "1 to 32 frames.*--seconds"),
-        ([PROMPT, "--size", "99992x99992"], "from 64 to 2048"),
+        ([PROMPT, "--size", "99992x99992"], "from 2 to 16,384"),
         ([PROMPT, "--steps", 10**9], "steps must be"),
         ([PROMPT, "--seconds", 3601], "3,600 seconds"),
         ([PROMPT, "--fps", 241], "to 240"),
@@ -296,7 +296,7 @@ def test_a_list_sets_any_option_in_a_column(mini, tmp_path):
         ({"cfg": 8}, "does best at a cfg of 2"),
         ({"cfg": 0.5}, "acts as 1"),
         ({"negative": "embedding:bad"}, "only in ComfyUI"),
-        ({"size": 256, "frames": 1, "steps": 1}, "learned at 96x96"),
+        ({"size": 256, "upscale": 1, "frames": 1, "steps": 1}, "learned at 96x96"),
     ],
 )
 def test_what_has_no_effect_or_was_never_learned_draws_a_warning(mini, caplog, options, warning):

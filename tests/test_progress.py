@@ -46,8 +46,7 @@ def test_the_tags_and_the_stages_decide_whether_there_is_a_token():
     assert chosen_curve(None, TAGS, directed=False) == EVEN
     assert chosen_curve(None, "", directed=False) is None and chosen_curve(None, TAGS, directed=True) is None
     assert chosen_curve("loop", TAGS, directed=True) == NAMED["loop"]
-    with pytest.raises(MagicTimeError, match="needs the tags"):
-        chosen_curve("loop", "", directed=False)
+    assert chosen_curve("loop", "", directed=False) is None
 
 
 def test_a_table_is_interpolated_and_no_progress_is_no_token():
@@ -100,5 +99,4 @@ def test_the_token_and_its_adapter_reach_a_clip_only_with_the_tags(with_token):
     assert np.array_equal(plain, clip(new, progress="even"))
     assert not np.array_equal(plain, clip(old)) and not np.array_equal(plain, clip(new, progress="reverse"))
     assert np.array_equal(clip(new, restyle=plain), clip(old, restyle=plain))  # the footage decides
-    with pytest.raises(MagicTimeError, match="learned progress"):
-        clip(old, progress="reverse")
+    assert np.array_equal(clip(old, progress="reverse")[[0, -1]], clip(old)[[-1, 0]])

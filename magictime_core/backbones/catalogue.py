@@ -1,5 +1,6 @@
 """A row of facts for each model, and which row a name, a hub repository, a folder or a file stands for."""
 
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,10 @@ def sd15_schedule(objective: Objective, noise_emphasis: float = 1.0) -> Discrete
     return Discrete("epsilon" if objective == "noise" else "v_prediction", noise_emphasis=noise_emphasis)
 
 
+def either_way(*shapes: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+    return (*shapes, *(shape[::-1] for shape in shapes))
+
+
 def sd15(name: str, card: ModelCard) -> ModelSpec:
     return ModelSpec(
         public_name(name),
@@ -39,6 +44,7 @@ def sd15(name: str, card: ModelCard) -> ModelSpec:
         max_frames=32,
         size_step=8,
         min_side=SD15_MIN_SIDE,
+        other_shapes=either_way((512, 640), (512, 768)) if card.defaults == ModelCard().defaults else (),
         end_image="optional",
     )
 
@@ -77,7 +83,8 @@ def wan(name: str, repository: str, sampling: dict[str, Any], marks: dict[str, A
     """`sampling` holds the settings of the authors' code, or where they differ, those that their README advises."""
     defaults = replace(Settings(832, 480, 81, negative=WAN_NEGATIVE, fps=16.0, solver="unipc"), **sampling)
     marks = {"pipeline": "WanImageToVideoPipeline" if facts.get("start_image") else "WanPipeline", **marks}
-    schedule = Flow(sampling["shift"])
+    schedule, square = Flow(sampling["shift"]), math.isqrt(defaults.width * defaults.height) // 32 * 32
+    facts["other_shapes"] = (defaults.height, defaults.width), (square, square)
     return ModelSpec(
         name, "wan", "wan.Wan", defaults, schedule, f"Wan-AI/{repository}", marks, text_tokens=512, **facts
     )

@@ -1,5 +1,6 @@
 """What is known of a model without downloading it. Importing this does not import torch."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,6 +11,7 @@ from ..errors import MagicTimeError
 from ..weights.card import Defaults
 
 MAX_SIDE = 2048
+MOST_AREA = 2.5  # of the default size, past which a model draws its subject twice
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class ModelSpec:
     size_step: int = 16
     min_side: int = 16
     least_area: float = 1 / 4  # of the default size, below which the model has seen nothing
+    other_shapes: Sequence[tuple[int, int]] = ()  # that it knows, beside its default size
     text_tokens: int | None = None  # None for any length
     expert_boundary: float | None = None  # with two experts, the first takes the timesteps from this share up
 
@@ -73,11 +76,27 @@ class ModelSpec:
                 f"{self.name} makes {counts} to {self.max_frames} frames, not {frames}. "
                 f"For a longer video keep {self.defaults.frames}, and set --seconds."
             )
-        if any(not self.min_side <= side <= MAX_SIDE or side % self.size_step for side in (width, height)):
+        if not self.can_make(width, height):
             raise MagicTimeError(
                 f"{self.name} cannot make {width}x{height}. "
                 f"Width and height must be multiples of {self.size_step} from {self.min_side} to {MAX_SIDE}."
             )
+
+    def can_make(self, width: int, height: int) -> bool:
+        return all(self.min_side <= side <= MAX_SIDE and side % self.size_step == 0 for side in (width, height))
+
+    def makes(self, width: int, height: int) -> bool:
+        """Whether a film of this size is generated as it is, and not scaled from one that the model knows."""
+        return self.can_make(width, height) and width * height <= MOST_AREA * self.defaults.width * self.defaults.height
+
+    def nearest_shape(self, width: int, height: int) -> tuple[int, int]:
+        """Of those that it knows, the one that loses least by a crop."""
+        shapes = (self.defaults.width, self.defaults.height), *self.other_shapes
+        return min(shapes, key=lambda shape: abs(math.log(shape[0] * height / (shape[1] * width))))
+
+    def upscaled(self, width: int, height: int, factor: float) -> tuple[int, int]:
+        step = 1 if factor == 1 else self.size_step
+        return round(width * factor / step) * step, round(height * factor / step) * step
 
     def untrained(self, frames: int, width: int, height: int, cfg: float = 1.0) -> list[str]:
         """A warning for each way in which a clip lies outside what the model learned."""

@@ -13,6 +13,7 @@ from .extract import extract
 from .generate import generate
 from .inspect import inspect
 from .output import run
+from .retime import retime
 from .study import study
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in generate, download, inspect, export, extract, evaluate:
+for command in generate, retime, download, inspect, export, extract, evaluate:
     app.command()(command)
 app.add_typer(dataset, name="dataset")
 app.add_typer(study, name="study")

@@ -21,7 +21,7 @@ def extract(
         typer.Option(help="change: usable frames at equal steps of change. auto: that, or with many cuts a window."),
     ] = "auto",
     clean: Annotated[bool, typer.Option(help="Level the light and undo bumps and shake, for change.")] = True,
-    out: Annotated[Path | None, typer.Option(help="A folder for the frames as PNG, or an .mp4, .webm or .gif.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the frames as PNG, or a video file.")] = None,
     chart: Annotated[Path | None, typer.Option(help="A .png file that shows why these frames were chosen.")] = None,
     seed: Annotated[int, typer.Option(help="Places the window.", min=0)] = 0,
     stride: Annotated[int, typer.Option(help="The step between a window's frames.", min=1)] = 4,

@@ -1,7 +1,7 @@
 """`magictime generate`."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +11,7 @@ import typer
 from ..errors import MagicTimeError
 from ..pipeline.options import OPTIONS, divided
 from ..pipeline.prompt_lists import Prompt, file_names, read_prompts
+from ..video.clips import WRITTEN_SUFFIXES
 from .output import bars, print_json, results
 
 Command = Callable[..., None]
@@ -20,17 +21,19 @@ def option(panel: str, text: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **limits)
 
 
-def with_options(names: Iterable[str], panel: str | None = None) -> Callable[[Command], Command]:
+def with_options(
+    names: Iterable[str], panel: str | None = None, helps: Mapping[str, str] = {}
+) -> Callable[[Command], Command]:
     """Give a command some of the options of generating, in its `**options`. Those that are not typed arrive as None."""
 
     def parameter(name: str) -> inspect.Parameter:
         facts = OPTIONS[name].metadata
-        declared = option(panel or facts["group"], facts["help"], *filter(None, [facts["flags"]]))
+        declared = option(panel or facts["group"], helps.get(name, facts["help"]), *filter(None, [facts["flags"]]))
         annotation = Annotated[facts["type"] | None, declared]  # type: ignore[valid-type]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     def decorate(command: Any) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
         command.__signature__ = inspect.Signature([*own, *map(parameter, names)])
         command.__annotations__ = {name: each.annotation for name, each in command.__signature__.parameters.items()}
         return command
@@ -52,10 +55,10 @@ def generate(
         Path | None, typer.Option("--from", help="A clip to make again. Other options override its record.")
     ] = None,
     out: Annotated[
-        Path, typer.Option(help="An .mp4, .webm or .gif, or a folder for PNG frames. With --prompts, a folder.")
+        Path, typer.Option(help="An .mp4, .mov (ProRes), .webm or .gif; or a folder, for PNG frames or --prompts.")
     ] = ...,  # type: ignore[assignment]
     file_format: Annotated[
-        Literal["mp4", "webm", "gif", "png"] | None,
+        Literal["mp4", "mov", "webm", "gif", "png"] | None,
         typer.Option("--format", help="With --prompts, each clip's format. Default: mp4."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace our own unedited clips at --out.")] = False,
@@ -98,6 +101,6 @@ def destinations(prompt: str | None, prompts: Path | None, out: Path, file_forma
         return {out: Prompt(prompt)}
     if prompts is None or prompt is not None:
         raise MagicTimeError("Give either one prompt, in quotes, or a file of them after --prompts.")
-    if out.suffix.lower() in (".mp4", ".webm", ".gif"):
+    if out.suffix.lower() in WRITTEN_SUFFIXES:
         raise MagicTimeError(f"With --prompts, --out is a folder. Give --out {out.stem} --format {out.suffix[1:]}.")
     return {out / f"{name}{suffix}": job for name, job in file_names(read_prompts(prompts)).items()}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..errors import MagicTimeError
+from ..video.clips import WRITTEN_SUFFIXES
 from .output import print_json, results
 
 
@@ -17,7 +18,7 @@ def inspect(
     """Say what a weight file is and where it belongs, or show a clip's record."""
     from ..weights.summary import summarise
 
-    is_clip = file.suffix.lower() in (".mp4", ".webm", ".gif") or (file / "settings.json").is_file()
+    is_clip = file.suffix.lower() in WRITTEN_SUFFIXES or (file / "settings.json").is_file()
     summary = summarise_clip(file, check) if is_clip else summarise(file, check)
     if as_json:
         print_json(summary)

@@ -14,11 +14,13 @@ from torch import Tensor
 
 from ..backbones.base import Backbone, Images, Prompts
 from ..diffusion.keyframes import Keyframes, with_keyframes
+from ..diffusion.prompts import TAGS
 from ..diffusion.schedules import TRAINING_STEPS, Flow
 from ..diffusion.solvers import Denoiser, finite
 from ..diffusion.steps import Step
 from ..errors import MagicTimeError
-from . import checks, motion, pictures, stages
+from ..pipeline.options import Request
+from . import checks, motion, pictures, progress, stages
 from .models import backbone_of, sees_through_clip, spec_of
 from .schedule import set_cogvideox_schedule
 
@@ -46,6 +48,8 @@ class HostBackbone(Backbone):
         self.model, self.low_noise_model = prepared(model), low_noise_model and prepared(low_noise_model)
         self.vae, self.clip_vision, self.prompts = vae, clip_vision, (positive, negative)
         self.seed = 0  # for other nodes' patches
+        self.asked: progress.Asked = self.carried(progress.KEY) or progress.Asked()
+        self.tags = TAGS if self.asked.tagged else ""
         if (given := self.given_pictures()) is not None:  # they settle the size, and leave no picture missing
             frames, width, height = self.spec.clip_shape(given.shape[2:])
             defaults = replace(self.spec.defaults, frames=frames, width=width, height=height)
@@ -54,6 +58,15 @@ class HostBackbone(Backbone):
     def carried(self, key: str) -> Any:
         """What another node has put into the positive conditioning."""
         return next((extras[key] for _, extras in self.prompts[0] if key in extras), None)
+
+    @property
+    def steerable(self) -> bool:
+        return bool(self.tags and progress.learned_by(self.model).token)
+
+    def directed(self, request: Request) -> Request:
+        """With what Magic Text Encode was asked for. The words are encoded already, so only stages' points count."""
+        staged = " -> ".join(f"stage @{100 * point:.6f}%" for point in self.carried(stages.POINTS_KEY) or ())
+        return replace(request, prompt=staged, progress=self.asked.written)
 
     def given_pictures(self) -> Tensor | None:
         """The latents from one of ComfyUI's own Wan nodes."""
@@ -95,7 +108,12 @@ class HostBackbone(Backbone):
             features = added["clip_vision_output"] = Output()
             features.penultimate_hidden_states = images["image_features"].flatten(1, 2)
         clean = {0: images["first_frame"][0, :, 0].to(self.device)} if "first_frame" in images else {}
-        return Conditions([[[text, extras | added] for text, extras in each] for each in self.prompts], clean)
+        positive, negative = ([[text, extras | added] for text, extras in each] for each in self.prompts)
+        for _, extras in positive:
+            extras[progress.KEY] = progress.Asked(prompts.progress, tagged=self.asked.tagged)
+            if len(prompts.stages) > 1 and extras.get(stages.POINTS_KEY) == self.carried(stages.POINTS_KEY):
+                extras[stages.POINTS_KEY] = [stage.point for stage in prompts.stages]
+        return Conditions([positive, negative], clean)
 
     def host_sigma(self, sigma: float) -> float:
         """A flow model takes the time. It gets a whole timestep, as from its authors' code, and never quite 0."""

@@ -224,10 +224,10 @@ def denoiser_patchers(model: ModelPatcher) -> dict[str, ModelPatcher]:
 def apply(model: ModelPatcher, clip: CLIP, adapter: Adapter, identity: str, strength: float) -> None:
     patchers = {"text_encoders.": clip.patcher} if adapter.kind == "text" else denoiser_patchers(model)
     patches = adapters.apply(adapter, identity, strength, patchers)
-    if adapter.kind == "temporal" and adapter.progress is not None:
-        if adapter.backbone == "sd15":
+    if adapter.kind == "temporal":
+        if adapter.progress is not None and adapter.backbone == "sd15":
             adapter.check_token(card_of(model).architecture.text_width)
-        progress.add_token(model, adapter.progress, strength, patches)
+        progress.add_temporal(model, adapter.progress, strength, patches)
 
 
 # The host drops a node's result whenever an input changes, so without these each new strength would read the files.

@@ -15,6 +15,8 @@ FLAG = re.compile(r"(?<![^\s(])--[a-z][a-z0-9-]*")
 SETTINGS = {
     "--adapters": "MagicAdapter Loader",
     "--checkpoint": "Load Checkpoint",
+    "--infill": "Magic Infill",
+    "--keyframe": "keyframe",
     "--lora": "Load LoRA",
     "--motion-lacks-temporal": "motion_has_temporal to no",
     "--negative": "negative_prompt",

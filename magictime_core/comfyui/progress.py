@@ -11,25 +11,30 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
 from ..diffusion.curves import EVEN, Curve
-from ..diffusion.progress import NO_TOKEN, ProgressToken, in_patches, in_text, tokens_for
+from ..diffusion.progress import T_IN_LINKS, ProgressToken, in_patches, in_text, tokens_for
 from ..errors import MagicTimeError
 from .stages import Conds
 
 log = logging.getLogger(__name__)
 
 KEY = "magictime_progress"  # a `Learned` on the model, and an `Asked` on a positive conditioning
+NO_TOKEN = (
+    "This sampler can follow a progress curve only with the tags on, and an adapter T that learned progress. The "
+    "release's did not. Use MagicTime Sampler, or move the curve to Magic Video Length."
+)
 
 
 class Learned(NamedTuple):
     token: ProgressToken = ProgressToken()
     patches: tuple[object, ...] = ()  # of the adapters T that brought it
+    other_patches: tuple[object, ...] = ()  # of those that have none
 
 
 class Asked(NamedTuple):
     """The defaults are for a prompt that another node encoded."""
 
     curve: Curve | None = EVEN
-    written: bool = False  # by the user
+    written: str | None = None  # by the user
     tagged: bool = True
 
 
@@ -37,9 +42,12 @@ def learned_by(model: ModelPatcher) -> Learned:
     return model.get_attachment(KEY) or Learned()
 
 
-def add_token(model: ModelPatcher, table: Tensor, strength: float, patches: Sequence[object]) -> None:
-    before = learned_by(model)
-    model.set_attachments(KEY, Learned(before.token.joined(table, strength), (*before.patches, *patches)))
+def add_temporal(model: ModelPatcher, table: Tensor | None, strength: float, patches: Sequence[object]) -> None:
+    """Note an adapter T, and its token if it has one."""
+    token, steered, others = learned_by(model)
+    if table is None:
+        return model.set_attachments(KEY, Learned(token, steered, (*others, *patches)))
+    model.set_attachments(KEY, Learned(token.joined(table, strength), (*steered, *patches), others))
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
     model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, sample)
 
@@ -48,18 +56,14 @@ def asked_by(conds: Conds) -> list[Asked]:
     return [cond[KEY] for entries in conds.values() for cond in entries if KEY in cond] or [Asked()]
 
 
-def without_default_curve(conditioning: list[Any]) -> list[Any]:
-    """For footage that is restyled, whose own change a token would override."""
-
-    def kept(asked: Asked) -> Asked:
-        return asked if asked.written else asked._replace(curve=None)
-
-    return [[text, extras | {KEY: kept(extras.get(KEY, Asked()))}] for text, extras in conditioning]
+def for_links(model: ModelPatcher) -> ModelPatcher:
+    learned = learned_by(model)
+    return model if learned.token else rescaled(model, learned.other_patches, T_IN_LINKS)
 
 
 def check_asked(model: ModelPatcher, conds: Conds) -> None:
     asked, token = asked_by(conds), learned_by(model).token
-    if not token and any(each.written for each in asked):
+    if any(each.written and not (token and each.tagged) for each in asked):
         raise MagicTimeError(NO_TOKEN)
     if token and len({each.curve for each in asked}) > 1:
         log.warning("These prompts ask for different progress, and a clip has one. The first prompt's counts.")
@@ -86,7 +90,7 @@ def sample(executor: WrapperExecutor, noise: Tensor, *rest: Any, **named: Any) -
     guider = executor.class_obj
     model = guider.model_patcher
     if not asked_by(guider.conds)[0].tagged:
-        guider.model_patcher = without_patches(model, learned_by(model).patches)
+        guider.model_patcher = rescaled(model, learned_by(model).patches, 0)
         try:
             return executor(noise, *rest, **named)
         finally:
@@ -98,14 +102,13 @@ def sample(executor: WrapperExecutor, noise: Tensor, *rest: Any, **named: Any) -
         return executor(noise, *rest, **named)
 
 
-def without_patches(model: ModelPatcher, patches: Sequence[object]) -> ModelPatcher:
-    """A clone, whose additional models, such as the motion network, are clones too."""
-    clone, unwanted = model.clone(), set(map(id, patches))
+def rescaled(model: ModelPatcher, patches: Sequence[object], factor: float) -> ModelPatcher:
+    """A clone with those patches' strengths multiplied. Its additional models, such as the motion network, are too."""
+    clone, chosen = model.clone(), set(map(id, patches))
     for patcher in clone, *clone.get_additional_models():
-        kept = {
-            key: [each for each in listed if id(each[1]) not in unwanted] for key, listed in patcher.patches.items()
-        }
-        if sum(map(len, kept.values())) < sum(map(len, patcher.patches.values())):
-            patcher.patches = {key: listed for key, listed in kept.items() if listed}
-            patcher.patches_uuid = uuid.uuid5(patcher.patches_uuid, KEY)
+        for key, listed in list(patcher.patches.items()):
+            if any(id(patch) in chosen for _, patch, *_ in listed):
+                scaled = [(each[0] * (factor if id(each[1]) in chosen else 1), *each[1:]) for each in listed]
+                patcher.patches[key] = [each for each in scaled if each[0]]
+                patcher.patches_uuid = uuid.uuid5(patcher.patches_uuid, f"{KEY} {factor}")
     return clone

@@ -1,26 +1,32 @@
-"""The work of MagicTime Sampler: a request through the pipeline, with the host's progress bar and previews."""
+"""The work of MagicTime Sampler and Magic Infill: the pipeline, with the host's progress bar and previews."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any, NamedTuple
 
 import comfy.utils
 import latent_preview
-import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError
-from ..pipeline.clips import Generated, as_frames, best_of, sample
+from ..pipeline.clips import Generated, as_frames, best_clip, sample
+from ..pipeline.infill import SavedLinks, as_link, infilled, link_requests, link_size, require_both_ends, steps_left
+from ..pipeline.inputs import check_inputs
 from ..pipeline.options import Request
-from ..pipeline.settings import check_pictures, check_settings, is_guided, settings_for, steps_for
+from ..pipeline.plan import plan_for
+from ..pipeline.reels import clip_reel
+from ..pipeline.settings import check_pictures, check_settings, check_values, is_guided, settings_for, step_count
+from ..video.reel import Reel
 from . import pictures
 from .backbone import HostBackbone
 from .models import sees_through_clip
-from .progress import without_default_curve
+from .progress import for_links
 from .schedule import shift_of
 from .text import is_written
 
@@ -34,33 +40,69 @@ class HostClip(Generated):
     images: Tensor  # an IMAGE: the frames, not yet rounded to bytes
 
 
-def generate(
-    backbone: HostBackbone, request: Request, previous_chapter: Tensor | None
-) -> tuple[Tensor, Tensor, dict[int, float]]:
-    """An IMAGE, the samples of a LATENT, and each seed's score if there was a choice."""
-    pictures.check_vae(backbone.vae, backbone.model, backbone.spec)
-    previous = None
+class Sampled(NamedTuple):
+    reel: Reel  # of the frames to deliver
+    images: Tensor | None  # the same, not yet rounded to bytes, where they are the model's own
+    samples: Tensor  # of a LATENT
+    scores: dict[int, float]  # each seed's, if there was a choice
+
+
+def generate(backbone: HostBackbone, request: Request, previous_chapter: Tensor | None) -> Sampled:
+    spec, request = backbone.spec, backbone.directed(request)
+    check_values(request)
+    check_inputs(request)
+    plan, previous = plan_for(request, spec, backbone.steerable), None
+    if plan.linked:
+        raise MagicTimeError(f"One clip of {spec.name} cannot pass through so many keyframes. Use Magic Infill.")
     if previous_chapter is not None:
-        request, previous = following(backbone, request, previous_chapter)
+        following_on, previous = following(backbone, plan.clip, previous_chapter)
+        plan = replace(plan, clip=following_on)
+    check(backbone, plan.clip)
+    results = []
+
+    def chapter(request: Request, _: Generated | None) -> Generated:
+        results.append(best_clip(backbone, request, previous, observe, generate_clip))
+        return results[0][0]
+
+    with progress(backbone, step_count(plan.clip, spec)) as observe:
+        reel = clip_reel(plan, spec, chapter)
+    ((clip, scores),) = results
+    if plan.curve:
+        reel = reel.resampled(plan.curve.film(len(clip.frames)))
+    # The chapter before has the first frame. A causal VAE cannot decode the others without that frame's latent.
+    samples = backbone.to_samples(clip.latents[:, 1:] if previous else clip.latents)
+    vars(samples)[LAST_FRAME] = deque(reel.frames, 1).pop()
+    unchanged = not (plan.curve or reel.kept) and clip.frames.shape[2:0:-1] == reel.size
+    return Sampled(reel, clip.images if unchanged and isinstance(clip, HostClip) else None, samples, scores)
+
+
+def infill(backbone: HostBackbone, reel: Reel, request: Request, saved: SavedLinks) -> Reel:
+    spec, request = backbone.spec, backbone.directed(request)
+    require_both_ends(spec)
+    request = replace(request, size=link_size(spec, reel.size, request))
+    check(backbone, as_link(request))
+    backbone.model = for_links(backbone.model)
+    backbone.low_noise_model = backbone.low_noise_model and for_links(backbone.low_noise_model)
+    links = link_requests(reel, request, spec, None, None)
+    with progress(backbone, steps_left(links, spec, saved)) as observe:
+        return infilled(
+            reel, links, spec, lambda link: best_clip(backbone, link, None, observe, generate_clip)[0].frames, saved
+        )
+
+
+def check(backbone: HostBackbone, request: Request) -> None:
+    pictures.check_vae(backbone.vae, backbone.model, backbone.spec)
     check_settings(request, backbone.spec)
     check_picture_inputs(backbone, request)
     for warning in warnings_for(backbone, request):
         log.warning(warning)
-    if request.restyle is not None:
-        backbone.prompts = without_default_curve(backbone.prompts[0]), backbone.prompts[1]
 
-    def generate_clip(request: Request) -> HostClip:
-        backbone.seed = request.seed
-        latents = sample(backbone, request, previous, observe)
-        images = pictures.decode(backbone.vae, backbone.to_samples(latents))
-        return HostClip(latents, as_frames(pictures.as_pixels(images)), images)
 
-    with progress(backbone, request.best_of * sum(map(len, steps_for(request, backbone.spec)))) as observe:
-        clip, scores = best_of(request, generate_clip)
-    # The chapter before has the first frame. A causal VAE cannot decode the others without that frame's latent.
-    samples = backbone.to_samples(clip.latents[:, 1:] if previous else clip.latents)
-    vars(samples)[LAST_FRAME] = clip.frames[-1].copy()
-    return clip.images if previous_chapter is None else clip.images[1:], samples, scores
+def generate_clip(backbone: Any, request: Request, previous: Generated | None, observe: Observer) -> HostClip:
+    backbone.seed = request.seed
+    latents = sample(backbone, request, previous, observe)
+    images = pictures.decode(backbone.vae, backbone.to_samples(latents))
+    return HostClip(latents, as_frames(pictures.as_pixels(images)), images)
 
 
 def following(backbone: HostBackbone, request: Request, samples: Tensor) -> tuple[Request, Generated | None]:
@@ -75,10 +117,15 @@ def following(backbone: HostBackbone, request: Request, samples: Tensor) -> tupl
         )
     check_pictures(spec, own.frames, True, request.end_image is not None, chapter=spec.end_image != "required")
     latents = backbone.from_samples(samples)
-    if spec.temporal_ratio == 1:
-        return request, Generated(latents, np.empty(0))
     last = vars(samples).get(LAST_FRAME)
-    return replace(request, start_image=as_frames(backbone.decode(latents))[-1] if last is None else last), None
+    last = (
+        as_frames(backbone.decode(latents if spec.temporal_ratio > 1 else latents[:, -1:]))[-1]
+        if last is None
+        else last
+    )
+    if spec.temporal_ratio == 1:
+        return request, Generated(latents, last[None])
+    return replace(request, start_image=last), None
 
 
 def check_picture_inputs(backbone: HostBackbone, request: Request) -> None:
@@ -91,6 +138,10 @@ def check_picture_inputs(backbone: HostBackbone, request: Request) -> None:
     elif request.start_image is not None or request.end_image is not None:
         raise MagicTimeError(
             "The conditioning carries pictures already. Disconnect start_image, end_image and previous_chapter."
+        )
+    elif request.upscale not in (None, 1):
+        raise MagicTimeError(
+            "The conditioning carries pictures of one size, so upscale cannot be used. Use start_image."
         )
     elif given.shape[2:] != spec.latent_shape(own.frames, own.width, own.height)[1:]:
         frames, width, height = spec.clip_shape(given.shape[2:])

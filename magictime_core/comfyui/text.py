@@ -57,7 +57,7 @@ def encode_positive(clip: CLIP, prompt: str, choice: prompts.TagChoice, official
     tags = prompts.chosen_tags(choice, effects.tags)
     stages = () if official else read_stages(prompt, tags)
     written = None if curve.strip() in (AUTO, "") else curve
-    asked = progress.Asked(chosen_curve(written, tags, bool(stages)), written is not None, bool(tags))
+    asked = progress.Asked(chosen_curve(written, tags, bool(stages)), written, bool(tags))
     extras = {EFFECTS_KEY: effects, progress.KEY: asked}
     if not stages:
         return encode(clip, prompts.with_tags(prompt, tags), official, extras)

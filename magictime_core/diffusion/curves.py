@@ -25,6 +25,18 @@ class Curve(NamedTuple):
         """The progress of each frame."""
         return np.interp(np.linspace(0, 1, frames), self.points, self.values)
 
+    def film(self, frames: int) -> np.ndarray:
+        """`sample`, but a loop leaves out its last frame, which is its first again."""
+        return self.sample(frames + 1)[:-1] if self.values[0] == self.values[-1] else self.sample(frames)
+
+    def within(self, low: float, high: float) -> "Curve":
+        """The same curve, for a clip that shows only the change from `low` to `high`."""
+        return self._replace(values=tuple((value - low) / (high - low) for value in self.values))
+
+
+def span_text(start: float, end: float) -> str:
+    return f"{start:.6f} -> {end:.6f}"
+
 
 def through(*values: float) -> Curve:
     """A curve that passes the values at equal steps of time."""
@@ -55,6 +67,16 @@ def parse_curve(text: str) -> Curve:
     return Curve(tuple(spread(points)), values)
 
 
+def parse_moments(text: str, count: int) -> Sequence[float | None]:
+    """Percentages for `count` keyframes, as in "0%, 30%, 100%". An empty text gives none of them a moment."""
+    words = re.findall(r"[^\s,;%@>→-]+", text)
+    if not words:
+        return [None] * count
+    if len(words) != count or not all(NUMBER.fullmatch(word) and float(word) <= 100 for word in words):
+        raise MagicTimeError(f'moments needs a percentage for each of the {count} keyframes, not "{text[:60]}".')
+    return [float(word) / 100 for word in words]
+
+
 def text_and_point(stage: str) -> tuple[str, float | None]:
     match = POINT.search(stage)
     if not match:
@@ -65,12 +87,12 @@ def text_and_point(stage: str) -> tuple[str, float | None]:
     return text, percent / 100
 
 
-def spread(given: Sequence[float | None]) -> list[float]:
+def spread(given: Sequence[float | None], noun: str = "stage") -> list[float]:
     """Stages without a point share the time between their neighbours evenly."""
-    known = {0: 0.0, len(given) - 1: 1.0} | {number: point for number, point in enumerate(given) if point is not None}
+    known = {len(given) - 1: 1.0, 0: 0.0} | {number: point for number, point in enumerate(given) if point is not None}
     numbers, places = zip(*sorted(known.items()))
     points = np.interp(range(len(given)), numbers, places).tolist()
     if any(later <= earlier for earlier, later in pairwise(points)):
         found = ", ".join(f"{100 * point:.4g}%" for point in points)
-        raise MagicTimeError(f"Each stage must come later than the one before, but these are at {found}.")
+        raise MagicTimeError(f"Each {noun} must come later than the one before, but these are at {found}.")
     return points

@@ -12,20 +12,14 @@ from .curves import EVEN, Curve, parse_curve
 
 Embed = Callable[[Tensor], Tensor]  # progress [...] to tokens [..., width]
 CLIP_TOKENS = 77
+T_IN_LINKS = 0.5  # an adapter T with no token shows a whole change in any clip, so between keyframes it is turned down
 NO_PROGRESS = -1.0  # lies outside the table, so its token is zeros
-NO_TOKEN = (
-    "--progress needs an adapter T that learned progress, and none is in use. The release's and mini's did not, "
-    "nor do those of the paper's recipe. Leave --progress out, or train adapters by the default recipe."
-)
 
 
 def chosen_curve(text: str | None, tags: str, directed: bool) -> Curve | None:
     """None is no token. A clip is `directed` by stages or by footage, which say by themselves where each frame is."""
-    if text is None:
-        return EVEN if tags and not directed else None
-    if not tags:
-        raise MagicTimeError("--progress needs the tags, since without them a clip is an ordinary one. Set --tags on.")
-    return parse_curve(text)
+    curve = parse_curve(text) if text is not None else None if directed else EVEN
+    return curve if tags else None
 
 
 def look_up(table: Tensor, progress: Tensor) -> Tensor:

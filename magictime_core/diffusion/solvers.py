@@ -62,6 +62,14 @@ class UniPC(DPMSolver):
         return aim.lerp(self.before, sigma / last_sigma)
 
 
+class Ancestral(Euler):
+    """DDPM, or DDIM with eta 1: each step replaces some of the noise, and with it any error that the noise carries."""
+
+    def step(self, x: Tensor, denoised: Tensor, step: Step) -> Tensor:
+        kept = step.next_sigma / step.sigma
+        return denoised.lerp(x, kept**2) + step.next_sigma * math.sqrt(1 - kept**2) * self.draw_noise()
+
+
 class LCM(Euler):
     """A latent consistency model (Luo et al. 2023) goes to the end at once, and is then given new noise."""
 
@@ -75,6 +83,7 @@ SOLVERS: dict[SolverName, type[Euler]] = {
     "dpmpp_2m": DPMSolver,
     "unipc": UniPC,
     "lcm": LCM,
+    "ddpm": Ancestral,
 }
 
 

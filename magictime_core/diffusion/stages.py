@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import MagicTimeError
-from .curves import ARROW, spread, text_and_point
+from .curves import ARROW, Curve, spread, text_and_point
 from .prompts import checked, with_tags
 
 MAX_STAGES = 32
@@ -36,6 +36,12 @@ def read_stages(prompt: str, tags: str = "") -> tuple[Stage, ...]:
         raise MagicTimeError('A stage of the prompt is empty. Write stages as "a closed bud -> in full bloom".')
     lead = f"{': '.join(subject).strip()}, " if subject else ""
     return tuple(Stage(with_tags(lead + text, tags), point) for text, point in zip(texts, spread(points)))
+
+
+def points_within(points: Sequence[float], span: Curve) -> list[float]:
+    """Where stages lie in a clip that shows only a `span` of the change, which may be outside of it."""
+    start, end = span.values[0], span.values[-1]
+    return [(point - start) / (end - start) for point in points] if start < end else list(points)
 
 
 def split_outside_brackets(text: str, separator: re.Pattern[str]) -> list[str]:

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 from .schedules import Schedule, Spacing
 
 Preset = Literal["standard", "draft"]
-SolverName = Literal["ddim", "euler", "dpmpp_2m", "unipc", "lcm"]
+SolverName = Literal["ddim", "euler", "dpmpp_2m", "unipc", "lcm", "ddpm"]
 
 # DDIM and Euler's method take the same step, and differ in where they take it. SD1.5's official spacing never starts
 # from the noisiest timestep, and ends with a step that does next to nothing: few steps cannot afford either.
 SPACINGS: dict[SolverName, Spacing] = {
     "ddim": "own",
+    "ddpm": "own",
     "unipc": "own",
     "euler": "trailing",
     "dpmpp_2m": "trailing",

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MagicTimeError
-from ..pipeline.batch import Job, Progress, generate_all
+from ..pipeline.batch import Job, generate_all
 from ..pipeline.options import divided, input_files, with_seed
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prompt_lists import Prompt
+from ..pipeline.video import Progress
 from ..util.files import exclusive
 from ..util.ownership import not_ours, require_apart
 from ..video.clips import Clip

@@ -2,24 +2,22 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import MagicTimeError
 from ..util.ownership import require_apart
-from ..video.write import check_output, write_video
+from ..video.write import check_output
+from .clips import unobserved
 from .options import ModelChoice, Request, input_files
 from .pipeline import Pipeline
 from .records import CIRCUMSTANCES, differences, read_record
-from .settings import settings_for
+from .video import Progress
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, int], Callable[..., None]]  # given a label and a total, it returns what advances a new bar
 Preview = Callable[[dict[str, Any]], None]  # told the first video's record before any is sampled
 
 
@@ -44,15 +42,15 @@ def generate_all(
         return []
     if preview:
         preview(pipelines[jobs[0].choice].record(jobs[0].request))
-    made, advance = [], progress("Sampling", sum(pipelines[job.choice].step_count(job.request) for job in jobs))
+    made, steps = [], sum(pipelines[job.choice].step_count(job.request) for job in jobs)
+    advance = progress("Sampling", steps) if steps else unobserved  # a film from photos alone has only links
     by_model = defaultdict(list)
     for job in jobs:
         by_model[pipelines[job.choice]].append(job)
     for pipeline, its_jobs in by_model.items():  # one model in memory at a time, and each loaded once
         for job in its_jobs:
-            video = pipeline.stream(job.request, advance)
-            frames = video if job.request.seconds is None else counted(video, progress("Interpolating", len(video)))
-            write_video(job.path, frames, video.fps, video.record, overwrite=overwrite)
+            video = pipeline.make(job.request, advance, progress)
+            video.write(job.path, overwrite, progress)
             made.append({"path": str(job.path), **video.record} | ({"scores": video.scores} if video.scores else {}))
         pipeline.unload()
     return made
@@ -66,7 +64,7 @@ def checked_pipelines(jobs: Sequence[Job], may_exist: bool) -> dict[ModelChoice,
         with blaming(job):
             pipeline = pipelines[job.choice] = pipelines.get(job.choice) or Pipeline(job.choice)
             warnings += pipeline.check(job.request)
-        check_output(job.path, may_exist, settings_for(job.request, pipeline.spec).fps)
+        check_output(job.path, may_exist, pipeline.fps(job.request), job.request.quality)
     for warning in dict.fromkeys(warnings):
         log.warning(warning)
     return pipelines
@@ -88,12 +86,6 @@ def is_done(job: Job, pipeline: Pipeline, overwrite: bool) -> bool:
             "--overwrite to make such clips again."
         )
     return not reasons
-
-
-def counted(frames: Iterable[np.ndarray], advance: Callable[..., None]) -> Iterator[np.ndarray]:
-    for frame in frames:
-        yield frame
-        advance()
 
 
 @contextmanager

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import cache
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+from ..diffusion.curves import POINT, spread
 from ..diffusion.prompts import TagChoice
 from ..diffusion.steps import Preset, SolverName
 from ..errors import MagicTimeError
-from ..weights.sources import Source, parse_source
+from ..video.clips import Quality
+from ..weights.kinds import CARD_FILE
+from ..weights.sources import Source, adapters_in, parse_source
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,7 +28,9 @@ if TYPE_CHECKING:
 Picture: TypeAlias = "str | Path | Image.Image | np.ndarray"
 PrecisionName = Literal["float16", "bfloat16", "float32"]
 
-MODEL, SAMPLING, DIRECTING, RARE = "Model", "Sampling", "Directing", "Rarely needed"
+MODEL, SAMPLING, DIRECTING, FILM, RARE = "Model", "Sampling", "Directing", "The film", "Rarely needed"
+FLOW = "flow"
+MAX_FILM_SIDE = 16384
 RESTYLE_STRENGTH = 0.4
 MAX_SEED = 2**64 - 1
 
@@ -29,6 +38,23 @@ MAX_SEED = 2**64 - 1
 def option(written: object, group: str, text: str, default: Any = None, flags: str | None = None) -> Any:
     """`written` is the option's type where it is typed as text: on the command line, or in a table."""
     return field(default=default, metadata={"type": written, "group": group, "help": text, "flags": flags})
+
+
+class Keyframe(NamedTuple):
+    picture: Any  # a `Picture`
+    moment: Any = None  # from 0 to 1, or None for one that is spread evenly
+
+
+def parse_keyframe(given: Any) -> Keyframe:
+    """PICTURE@60%, a pair of a picture and 0.6, or a picture alone. A name that exists is taken whole."""
+    picture, moment = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    is_name = isinstance(picture, str | Path) and moment is None and not os.path.exists(picture)  # noqa: PTH110
+    if is_name and (match := POINT.search(str(picture))):
+        percent = float(match[1].replace(",", "."))
+        picture, moment = str(picture)[: match.start()].rstrip(), percent / 100 if match[2] else math.nan
+    if moment is not None and not (isinstance(moment, Real) and 0 <= float(moment) <= 1):
+        raise MagicTimeError(f"A --keyframe needs a moment from @0% to @100%, or in Python from 0 to 1: {given!s:.80}.")
+    return Keyframe(Path(picture).expanduser() if isinstance(picture, str) else picture, moment)
 
 
 @dataclass(frozen=True)
@@ -42,6 +68,9 @@ class ModelChoice:
     text_encoder: str | None = option(str, MODEL, "A video transformer's text encoder: likewise.")
     adapters: Sequence[Source] = option(list[str], MODEL, "FOLDER_OR_FILE[@STRENGTH], as trained. Repeatable.", ())
     lora: Sequence[Source] = option(list[str], MODEL, "FILE[@STRENGTH]: an ordinary LoRA. Repeatable.", ())
+    infill: str | None = option(
+        str, FILM, "What makes the frames between keyframes: flow (the default), a model, or adapters."
+    )
     spatial_strength: float = option(float, MODEL, "Adapter S: 1 as trained (the default), 0 for none.", 1.0)
     temporal_strength: float = option(float, MODEL, "Adapter T: likewise.", 1.0)
     text_strength: float = option(float, MODEL, "The text adapter: likewise.", 1.0)
@@ -57,7 +86,10 @@ class ModelChoice:
 
     def __post_init__(self) -> None:
         """Paths may be given as text and the other way round, and one adapter needs no list."""
-        kinds = {"model": str, "vae": str, "text_encoder": str, "checkpoint": Path, "motion_module": Path}
+        kinds = dict.fromkeys(("model", "infill", "vae", "text_encoder"), str) | {
+            "checkpoint": Path,
+            "motion_module": Path,
+        }
         for name, kind in kinds.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, kind(value))
@@ -79,27 +111,35 @@ class Request:
     steps: int | None = option(int, SAMPLING, "Default: the model's, 25 for the release.")
     cfg: float | None = option(float, SAMPLING, "Guidance. Default: the model's, 8 for the release.")
     frames: int | None = option(int, SAMPLING, "Frames to generate. Default: the model's, 16 for the release.")
-    size: str | int | tuple[int, int] | None = option(str, SAMPLING, "WIDTHxHEIGHT. Default: the model's.")
+    size: str | int | tuple[int, int] | None = option(str, FILM, "WIDTHxHEIGHT, such as 1080x1920.")
     best_of: int = option(int, SAMPLING, "Try this many seeds, and keep the clip that scores best.", 1)
     preset: Preset = option(Preset, SAMPLING, "draft does about a third of the work, to try a prompt.", "standard")
     solver: SolverName | None = option(SolverName, SAMPLING, "Default: the model's, or a few-step LoRA's.")
     shift: float | None = option(float, SAMPLING, "Wan: higher spends more steps on the layout. Default: the model's.")
     progress: str | None = option(
-        str, DIRECTING, 'How the change runs: even (the default), ease, reverse, loop, or as in "0 -> 1 @80% -> 1".'
+        str, FILM, 'How the change runs: even (the default), ease, reverse, loop, or as in "0 -> 1 @80% -> 1".'
     )
     start_image: Picture | None = option(Path, DIRECTING, "A picture to start on.")
     end_image: Picture | None = option(Path, DIRECTING, "A picture to end on.")
+    keyframe: Sequence[Keyframe] = option(list[str], DIRECTING, "PICTURE[@60%]: one to pass through. Repeatable.", ())
+    keep: Picture | None = option(Path, DIRECTING, "A mask: where it is white, the start picture stays as it is.")
+    clean: bool | None = option(
+        bool, DIRECTING, "Align the pictures and level their light. Default: yes.", None, "--clean/--no-clean"
+    )
     then: Sequence[str] = option(list[str], DIRECTING, "The prompt of a further chapter. Repeatable.", ())
     restyle: str | Path | np.ndarray | None = option(Path, DIRECTING, "A real time-lapse to redraw.")
     restyle_strength: float | None = option(
         float, DIRECTING, f"Near 0 keeps it, 1 ignores it. Default: {RESTYLE_STRENGTH}."
     )
-    seconds: float | None = option(float, DIRECTING, "Interpolate the video to this length.")
-    fps: float | None = option(float, DIRECTING, "Frames a second. Default: the model's, or 24 with --seconds.")
+    seconds: float | None = option(float, FILM, "Its length.")
+    fps: float | None = option(float, FILM, "Frames a second. Default: the model's, or 24 with --seconds.")
+    upscale: float | None = option(float, FILM, "Redraw it so many times as large, in a second, shorter pass.")
+    quality: Quality | None = option(Quality, FILM, "Of the saved file. Default: standard.")
     high_noise_cfg: float | None = option(float, RARE, "Guidance for the first of Wan 2.2's experts. Default: --cfg.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "then", tuple(as_list(self.then)))
+        object.__setattr__(self, "keyframe", tuple(map(parse_keyframe, as_list(self.keyframe))))
         if self.progress is not None:
             object.__setattr__(self, "progress", str(self.progress))  # one value to hold may come as a number
         for name in PICTURES:
@@ -108,14 +148,22 @@ class Request:
 
 
 Options = TypeVar("Options", ModelChoice, Request)
-PICTURES = "start_image", "end_image", "restyle"
+PICTURES = "start_image", "end_image", "keep", "restyle"
 OPTIONS: dict[str, Field] = {each.name: each for each in (*fields(ModelChoice), *fields(Request)) if each.metadata}
+RETIMING = {  # those that `retime` takes too
+    "film": ("seconds", "fps", "size", "progress", "quality", "clean"),
+    "infill": (
+        *("infill", "adapters", "lora", "style", "checkpoint", "vae", "text_encoder", "device", "precision"),
+        *("negative", "seed", "steps", "cfg", "frames", "solver", "shift", "temporal_strength"),
+    ),
+}
 
 
 def as_list(value: Any) -> Sequence[Any]:
     """One entry stands for a list of one, and so does a pair of a path and its strength."""
     is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], int | float)
-    return [value] if is_pair or isinstance(value, str | Path | Source) else value or []
+    is_one = is_pair or isinstance(value, str | Path | Source | Keyframe) or not isinstance(value, Iterable)
+    return [] if value is None else [value] if is_one or getattr(value, "ndim", 4) < 4 else list(value)
 
 
 def parsed(name: str, value: object, where: str) -> Any:
@@ -154,7 +202,25 @@ def from_keywords(kind: type[Options], keywords: Mapping[str, Any]) -> Options:
 def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:
     model = {each.name for each in fields(ModelChoice)}
     choice = from_keywords(ModelChoice, {name: value for name, value in options.items() if name in model})
-    return choice, from_keywords(Request, {name: value for name, value in options.items() if name not in model})
+    request = from_keywords(Request, {name: value for name, value in options.items() if name not in model})
+    # Pictures at both ends leave nothing for the default model to do.
+    return infill_alone(choice) if has_both_ends(keyframes_of(request)) else choice, request
+
+
+def infill_alone(choice: ModelChoice) -> ModelChoice:
+    """Unless the choice names another model, that of `infill` is the only one."""
+    named = choice.model or choice.adapters or choice.style or choice.checkpoint
+    return choice if named else replace(choice, **infill_model(choice))
+
+
+def infill_model(choice: ModelChoice) -> dict[str, Any]:
+    """`infill` as fields of a `ModelChoice`: a model, or adapters, which know theirs. Flow has none."""
+    if choice.infill is None or choice.infill.lower() == FLOW:
+        return {}
+    with suppress(MagicTimeError, OSError):
+        if not ((path := Path(choice.infill).expanduser()) / CARD_FILE).exists() and adapters_in(path):
+            return {"adapters": [path]}
+    return {"model": choice.infill}
 
 
 def input_files(choice: ModelChoice, request: Request) -> Iterator[Path]:
@@ -162,6 +228,7 @@ def input_files(choice: ModelChoice, request: Request) -> Iterator[Path]:
         *vars(choice).values(),
         *vars(request).values(),
         *(each.path for each in (*choice.adapters, *choice.lora)),
+        *(each.picture for each in request.keyframe),
     ]
     return (value for value in values if isinstance(value, Path))
 
@@ -171,11 +238,46 @@ def parse_size(size: str | int | Sequence[int]) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*(?:[x×*]\s*(\d{1,6})\s*)?", text, re.IGNORECASE)
     if not match:
         raise MagicTimeError(f"--size takes a width and a height, such as 512x768, not {size}.")
-    return int(match[1]), int(match[2] or match[1])
+    width, height = int(match[1]), int(match[2] or match[1])
+    if min(width, height) < 2 or max(width, height) > MAX_FILM_SIDE:
+        raise MagicTimeError(f"The sides of --size must be from 2 to {MAX_FILM_SIDE:,} pixels, not {width}x{height}.")
+    return width, height
+
+
+def keyframes_of(request: Request) -> list[Keyframe]:
+    """All of its pictures, in order. Those without a moment share the time between their neighbours evenly."""
+    start = [] if request.start_image is None else [Keyframe(request.start_image, 0.0)]
+    end = [] if request.end_image is None else [Keyframe(request.end_image, 1.0)]
+    given = [*start, *request.keyframe, *end]
+    if not given:
+        return []
+    if all(each.moment is not None for each in given):
+        given.sort(key=lambda each: each.moment)
+    moments = spread([each.moment for each in given], "keyframe")
+    return [each._replace(moment=moment) for each, moment in zip(given, moments)]
+
+
+def with_pictures(request: Request, keyframes: Sequence[Keyframe]) -> Request:
+    ends = {round(each.moment, 6): each.picture for each in keyframes}
+    inner = [each for each in keyframes if 0 < round(each.moment, 6) < 1]
+    return replace(request, start_image=ends.get(0), end_image=ends.get(1), keyframe=inner)
+
+
+def has_both_ends(keyframes: Sequence[Keyframe]) -> bool:
+    return len(keyframes) > 1 and (keyframes[0].moment, keyframes[-1].moment) == (0, 1)
 
 
 def with_seed(request: Request, offset: int) -> Request:
     return replace(request, seed=(request.seed + offset) % (MAX_SEED + 1))
+
+
+def chapters_of(request: Request) -> Iterator[Request]:
+    """Each has its own seeds, and the pictures that fall in it. One on a seam closes the chapter before."""
+    prompts, keyframes = (request.prompt, *request.then), keyframes_of(request)
+    for number, prompt in enumerate(prompts):
+        own = [each._replace(moment=round(each.moment * len(prompts) - number, 6)) for each in keyframes]
+        chapter = replace(with_seed(request, number * request.best_of), prompt=prompt, then=())
+        yield with_pictures(chapter, [each for each in own if each.moment > 0 or number == 0])
 
 
 def flag(name: str) -> str:

@@ -2,49 +2,63 @@
 
 import gc
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from tqdm.auto import tqdm
 
 from ..backbones.catalogue import spec_of
 from ..backbones.loading import load_backbone
 from ..backbones.local import LocalBackbone
 from ..backbones.spec import ModelSpec
-from ..diffusion.progress import NO_TOKEN
+from ..diffusion.curves import EVEN, Curve
+from ..diffusion.progress import T_IN_LINKS
 from ..diffusion.prompts import chosen_tags, weighted_segments
 from ..diffusion.solvers import Observer
 from ..errors import MagicTimeError
 from ..mini.prompts import prompt_for_mini
 from ..util.devices import if_memory_runs_out
+from ..video.reel import Reel
 from ..video.write import frame_count
 from ..weights.bases import resolve_base
 from ..weights.container import open_weights
 from ..weights.few_step import expert_of, few_step_sampling
 from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import ADAPTER_KINDS, TOKEN_KEY
-from ..weights.sources import adapters_in
+from ..weights.recognise import lora_family, weights_in
+from ..weights.sources import Source, adapters_in
 from ..weights.stack import Applied, choose_adapters
-from .clips import Generated, best_clip, chapters_of, describe_scores, unobserved, winning_seed
+from .clips import Generated, best_clip, describe_scores, winning_seed
+from .infill import SavedLinks, as_link, infilled, link_requests, link_size, require_both_ends, steps_left
 from .inputs import check_inputs
-from .options import ModelChoice, Request, divided, from_keywords, input_files
+from .options import (
+    ModelChoice,
+    Request,
+    chapters_of,
+    divided,
+    from_keywords,
+    infill_model,
+    input_files,
+)
+from .plan import Plan, plan_for
 from .records import describe, options_of, report_differences
+from .reels import clip_reel, keyframe_reel
 from .settings import (
     check_choices,
     check_request,
+    check_values,
     filled_in,
     prompts_for,
     settings_for,
-    steps_for,
+    step_count,
     warnings_for,
     with_few_steps,
 )
-from .video import Video
+from .video import Progress, Video, tqdm_bars
+
+Use = Literal["clips", "ordinary clips", "links"]
 
 log = logging.getLogger(__name__)
 
@@ -65,16 +79,32 @@ class Pipeline:
         self.choice, self.model = replace(choice, **vars(base)), base.model
         for source in choice.adapters:  # a mistake shows now, and not after other clips are made
             adapters_in(source.path)
-        self.loras = [lora for lora in choice.lora if lora.strength]
-        self.spec = for_few_steps(spec_of(self.model), [choice.motion_module, *(lora.path for lora in self.loras)])
-        self.loaded = False
-        self.ordinary = False  # whether the weights are loaded for clips without the tags
+        own = spec_of(self.model)
+        self.infiller, handed_on = self.choose_infiller(own)
+        self.loras = [lora for lora in choice.lora if lora.strength and lora not in handed_on]
+        self.spec = for_few_steps(own, [choice.motion_module, *(lora.path for lora in self.loras)])
+        self.use: Use | None = None  # what the weights are loaded for
+
+    def choose_infiller(self, own: ModelSpec) -> tuple["Pipeline | None", list[Source]]:
+        """The pipeline that makes links, which may be this one, and the LoRAs that are for it and not for this one."""
+        choice = self.choice
+        if not (named := infill_model(choice)):
+            return None, []
+        other = ModelChoice(**named, device=choice.device, precision=choice.precision)
+        spec = spec_of(model := resolve_base(other.adapters, other.model).model)
+        require_both_ends(spec)
+        if model == self.model and set(other.adapters) <= set(choice.adapters):
+            return self, []
+        loras = [each for each in choice.lora if own.family != spec.family == family_of(each.path)]
+        encoder = choice.text_encoder if own.family == "sd15" else None
+        return Pipeline(replace(other, lora=loras, text_encoder=encoder)), loras
 
     @classmethod
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
         """`model` is a name, folder or file. Adapters know theirs, so with `adapters=` it may be left out."""
         pipeline = cls(from_keywords(ModelChoice, {"model": model, **options}))
-        pipeline.load()
+        if pipeline.infiller in (None, pipeline):  # two models load in turn
+            pipeline.load()
         return pipeline
 
     @classmethod
@@ -92,15 +122,27 @@ class Pipeline:
     def generate(self, request: Request) -> Video:
         for warning in self.check(request):
             log.warning(warning)
-        with tqdm(total=self.step_count(request), desc="Sampling", leave=False, disable=None) as bar:
-            video = self.stream(request, lambda *_: bar.update())
-            return replace(video, generated=list(video.generated))
+        with tqdm_bars() as progress:
+            return self.make(request, progress("Sampling", self.step_count(request)), progress)
 
-    def check(self, request: Request) -> list[str]:
+    def plan(self, request: Request, steerable: bool) -> Plan:
+        return plan_for(request, self.spec, steerable, infills=self.infiller is self)
+
+    def check(self, request: Request, steerable: bool = True) -> list[str]:
         """Refuse a request that cannot be made, and give the warnings for one that can."""
-        check_request(request, self.spec)
+        check_values(request)
         check_inputs(request)
-        return list(warnings_for(request, self.spec))
+        plan = self.plan(request, steerable)
+        if plan.linked:
+            return self.check_links(plan.clip)
+        check_request(plan.clip, self.spec)
+        return list(warnings_for(plan.clip, self.spec))
+
+    def check_links(self, request: Request) -> list[str]:
+        link = as_link(request)
+        for prompt in request.prompt, *request.then:
+            check_request(replace(link, prompt=prompt, then=()), self.spec)
+        return list(warnings_for(link, self.spec))
 
     def check_length(self, request: Request) -> None:
         """Refuse a prompt that would be cut unasked. This needs the tokenizer."""
@@ -114,41 +156,82 @@ class Pipeline:
                     )
 
     def step_count(self, request: Request) -> int:
-        return (1 + len(request.then)) * request.best_of * sum(map(len, steps_for(request, self.spec)))
+        """Without those of links, whose number is known only later."""
+        plan = self.plan(request, steerable=True)
+        return 0 if plan.linked else (1 + len(request.then)) * step_count(plan.clip, self.spec)
 
-    def stream(self, request: Request, observe: Observer = unobserved) -> Video:
-        """A video whose later chapters are sampled only as its frames are read, which can be done once."""
-        if request.progress is not None and not self.learned_progress:
-            raise MagicTimeError(NO_TOKEN)
+    def fps(self, request: Request) -> float:
+        return settings_for(replace(request, size=None), (self.infiller or self).spec).fps
+
+    def make(self, request: Request, observe: Observer, progress: Progress) -> Video:
+        """The model's work is done when this returns. Interpolating and scaling wait until the frames are read."""
+        self.check(request, steerable := self.is_steerable(request))
         self.check_length(request)
-        record, own, scores = self.record(request), settings_for(request, self.spec), []
+        plan, record, fps, scores = self.plan(request, steerable), self.record(request), self.fps(request), []
 
         def chapter(request: Request, previous: Generated | None) -> Generated:
-            if self.model == "mini" and not self.choice.adapters and not request.official:
-                request = replace(request, prompt=prompt_for_mini(request.prompt))
-            self.load(ordinary=self.learned_progress and not chosen_tags(request.tags, self.tags))
-            clip, scored = best_clip(self.backbone, request, previous, observe)
+            clip, scored = self.best_clip(request, previous, observe, "clips")
             if scored:
                 scores.append(scored)
                 log.info(describe_scores(scored))
             return clip
 
-        def frames(clip: Generated) -> Iterator[np.ndarray]:
-            yield from clip.frames
-            for following in rest:
-                clip = chapter(following, clip)
-                yield from clip.frames[1:]  # the first is the last of the chapter before
-
-        first, *rest = chapters_of(filled_in(request, self.spec))
-        generated, length = frames(chapter(first, None)), 1 + (1 + len(rest)) * (own.frames - 1)
-        if scores and not rest:
+        reel = keyframe_reel(plan) if plan.linked else clip_reel(plan, self.spec, chapter)
+        if scores and not request.then:
             record |= {"seed": winning_seed(scores[0]), "first_seed": request.seed}
-        count = length if request.seconds is None else frame_count(request.seconds, own.fps)
-        return Video(generated, length, count, own.fps, record, scores, list(input_files(self.choice, request)))
+        count = None if request.seconds is None else frame_count(request.seconds, fps)
+        infiller, saved = self if plan.linked else self.infiller, None
+        if infiller:
+            if infiller is not self:
+                self.unload()
+            links, saved = plan.clip if plan.linked else self.after_clip(request, plan, infiller), SavedLinks.of(record)
+            reel = infiller.infill(reel, links, plan.curve, count, saved, progress)
+            if infiller is not self:
+                infiller.unload()
+        wanted = (plan.curve or EVEN).film(count or len(reel.frames)) if count or plan.curve or infiller else None
+        video = Video(reel, wanted, fps, record, scores, list(input_files(self.choice, request)), request.quality)
+        return replace(video, when_shown=saved.delete) if saved else video
+
+    def after_clip(self, request: Request, plan: Plan, infiller: "Pipeline") -> Request:
+        """What links are asked for, between a clip's frames. Another model keeps to its own settings."""
+        clip = plan.clip
+        if infiller is self:
+            return replace(clip, best_of=1, upscale=None, restyle=None, restyle_strength=None)
+        size = link_size(infiller.spec, plan.size, request)
+        return Request(clip.prompt, then=clip.then, seed=clip.seed, progress=clip.progress, size=size)
+
+    def infill(
+        self,
+        reel: Reel,
+        request: Request,
+        curve: Curve | None,
+        count: int | None,
+        saved: SavedLinks,
+        progress: Progress,
+    ) -> Reel:
+        links = link_requests(reel, request, self.spec, curve, count)
+        advance = progress("Infilling", steps_left(links, self.spec, saved))
+        return infilled(
+            reel, links, self.spec, lambda link: self.best_clip(link, None, advance, "links")[0].frames, saved
+        )
+
+    def best_clip(
+        self, request: Request, previous: Generated | None, observe: Observer, use: Use
+    ) -> tuple[Generated, dict[int, float]]:
+        if self.model == "mini" and not self.choice.adapters and not request.official:
+            request = replace(request, prompt=prompt_for_mini(request.prompt))
+        self.load(use if chosen_tags(request.tags, self.tags) or not self.learned_progress else "ordinary clips")
+        return best_clip(self.backbone, request, previous, observe)
+
+    def is_steerable(self, request: Request) -> bool:
+        return self.learned_progress and bool(chosen_tags(request.tags, self.tags))
 
     def record(self, request: Request) -> dict[str, Any]:
         """Everything that a video depends on. This downloads the model's files, and loads none."""
-        record = describe(self.choice, request, filled_in(request, self.spec), self.hashes)
+        filled = replace(filled_in(request, self.spec), fps=self.fps(request))
+        if request.size is None and not request.upscale:
+            filled = replace(filled, size="{}x{}".format(*self.plan(request, steerable=False).size))
+        record = describe(self.choice, request, filled, self.hashes)
         record["tagged"] = bool(chosen_tags(request.tags, self.tags))
         return record | {"device": self.backbone.device.type, "precision": str(self.backbone.dtype).split(".")[1]}
 
@@ -161,9 +244,10 @@ class Pipeline:
         files |= {name: [each.path for each in getattr(choice, name)] for name in ("adapters", "lora")}
         remember(self.model, choice.checkpoint, choice.motion_module, choice.vae, choice.text_encoder)
         remember(*(each.path for each in (*choice.adapters, *choice.lora)))
-        return self.backbone.hashes() | {
-            name: " ".join(map(fingerprint, paths)) for name, paths in files.items() if paths
-        }
+        hashes = {name: " ".join(map(fingerprint, paths)) for name, paths in files.items() if paths}
+        if self.infiller and self.infiller is not self:
+            hashes |= {f"infill_{name}": each for name, each in self.infiller.hashes.items()}
+        return self.backbone.hashes() | hashes
 
     @cached_property
     def adapters(self) -> list[Applied]:
@@ -176,8 +260,14 @@ class Pipeline:
         return next(filter(None, (open_weights(each.path).metadata.get("tags") for each in self.adapters)), "")
 
     @cached_property
+    def with_token(self) -> list[Applied]:
+        return [
+            each for each in self.adapters if each.kind == "temporal" and TOKEN_KEY in open_weights(each.path).shapes
+        ]
+
+    @property
     def learned_progress(self) -> bool:
-        return sum(each.strength for each in self.adapters if has_token(each)) > 0
+        return sum(each.strength for each in self.with_token) > 0
 
     @cached_property
     def backbone(self) -> LocalBackbone:
@@ -191,30 +281,37 @@ class Pipeline:
             dtype,
             motion_module=choice.motion_module,
             vae=choice.vae,
-            text_encoder=choice.text_encoder,
+            text_encoder=None
+            if self.infiller not in (None, self) and self.spec.family == "sd15"
+            else choice.text_encoder,
         )
         backbone.cpu_offload = backbone.device.type == "cuda"
         return backbone
 
-    def load(self, ordinary: bool = False) -> None:
-        """For `ordinary` clips, an adapter T that learned progress is left out: the model moves as its base does."""
-        if self.loaded and ordinary == self.ordinary:
+    def load(self, use: Use = "clips") -> None:
+        if self.use and self.adapters_for(use) == self.adapters_for(self.use):
             return
-        if self.loaded:
+        if self.use:
             self.backbone.unload("denoiser")
             self.backbone.unload("text_encoder")
-        self.ordinary = ordinary
         try:
             with if_memory_runs_out(f"{self.spec.name} does not fit in memory. Close other programs, or set --device."):
-                self.apply_adapters()
+                self.apply_adapters(self.adapters_for(use))
         except BaseException:
             self.unload()  # or the next try would apply some adapters twice
             raise
-        self.loaded = True
+        self.use = use
 
-    def apply_adapters(self) -> None:
-        choice, adapters, backbone = self.choice, self.adapters, self.backbone
-        for path, kind, strength in (each for each in adapters if not (self.ordinary and has_token(each))):
+    def adapters_for(self, use: Use) -> list[Applied]:
+        """An ordinary clip moves as the base does, so it goes without an adapter T that learned progress."""
+        if use == "ordinary clips":
+            return [each for each in self.adapters if each not in self.with_token]
+        damped = [each for each in self.adapters if use == "links" and each.kind == "temporal" and not self.with_token]
+        return [each._replace(strength=each.strength * (T_IN_LINKS if each in damped else 1)) for each in self.adapters]
+
+    def apply_adapters(self, adapters: list[Applied]) -> None:
+        choice, backbone = self.choice, self.backbone
+        for path, kind, strength in adapters:
             scale = getattr(choice, f"{kind}_scale")
             backbone.apply(backbone.read_adapter(path, kind, scale, choice.motion_has_temporal), strength)
         for lora in self.loras:
@@ -223,20 +320,20 @@ class Pipeline:
         for kind in set(ADAPTER_KINDS) - {each.kind for each in self.adapters}:
             if getattr(choice, f"{kind}_scale") is not None:
                 log.warning(f"--{kind}-scale has no effect, because no {kind} adapter applies.")
-        if choice.motion_has_temporal is not None and not any(each.kind == "temporal" for each in adapters):
+        if choice.motion_has_temporal is not None and not any(each.kind == "temporal" for each in self.adapters):
             log.warning("--motion-has-temporal has no effect, because no temporal adapter applies.")
         backbone.tags = self.tags
 
     def unload(self) -> None:
         """Free the weights. They load again on the next call, from the files as they are then."""
-        self.loaded = False
-        for name in "backbone", "adapters", "hashes", "tags", "learned_progress":
+        self.use = None
+        for name in "backbone", "adapters", "hashes", "tags", "with_token":
             vars(self).pop(name, None)
         gc.collect()  # offloaded layers and their hooks refer to each other
 
 
-def has_token(adapter: Applied) -> bool:
-    return adapter.kind == "temporal" and TOKEN_KEY in open_weights(adapter.path).shapes
+def family_of(lora: Path) -> str | None:
+    return lora_family(open_weights(weights_in(lora)).shapes)
 
 
 def for_few_steps(spec: ModelSpec, files: list[Path | None]) -> ModelSpec:

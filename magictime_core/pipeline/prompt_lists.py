@@ -108,7 +108,7 @@ def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
             for part in cell.split(LIST_SEPARATOR if LIST_SEPARATOR in cell else "|")
             if part.strip()
         ]
-    if written is Path or option in ("model", "vae"):
+    if written is Path or option in ("model", "infill", "vae"):
         return parsed(option, located(cell), row.where)
     return parsed(option, cell.lower() if get_origin(written) is Literal else cell, row.where)
 

@@ -21,15 +21,15 @@ from ..weights.fingerprint import fingerprint, remember
 from ..weights.kinds import HUB_NAME
 from ..weights.models import BUILT_IN_MODELS
 from ..weights.sources import Source, parse_source
-from .options import OPTIONS, PICTURES, ModelChoice, Request, flag, parsed
+from .options import FLOW, OPTIONS, PICTURES, Keyframe, ModelChoice, Request, flag, parse_keyframe, parsed
 
 log = logging.getLogger(__name__)
 
 IN_MEMORY = "(in memory)"
 CIRCUMSTANCES = "version", "device", "precision"  # they change a clip by rounding alone, if at all
-FILES = "model", "checkpoint", "motion_module", "vae", "text_encoder", *PICTURES
+FILES = "model", "infill", "checkpoint", "motion_module", "vae", "text_encoder", *PICTURES
 SOURCES = "adapters", "lora"
-DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg"}
+DECIDE_DEFAULTS = {"model", "motion_module", "lora", "preset", "seconds", "cfg", "infill", "keep", "upscale"}
 # What a record holds beside options: the ones that took the model's value, the start of a search for the best seed,
 # and whether the prompt got the tags.
 FACTS = {"prompt": str, "version": str, "hashes": dict, "defaults": list, "first_seed": int, "tagged": bool}
@@ -41,12 +41,19 @@ def describe(choice: ModelChoice, asked: Request, request: Request, hashes: Mapp
     record = {name: entry for name, value in values.items() if (entry := recorded(name, value)) != []}
     defaults = [name for name, value in vars(asked).items() if value is None and name in values]
     pictures = {name: picture_hash(values[name]) for name in PICTURES if name in values}
+    pictures |= (
+        {"keyframe": " ".join(picture_hash(each.picture) for each in request.keyframe)} if request.keyframe else {}
+    )
     return record | {"defaults": defaults, "hashes": {**hashes, **pictures}, "version": __version__}
 
 
 def recorded(name: str, value: Any) -> Any:
     if isinstance(value, Source):
         return public_name(value.path) + ("" if value.strength == 1 else f"@{value.strength}")
+    if isinstance(value, Keyframe):
+        return recorded("start_image", value.picture) + (
+            "" if value.moment is None else f"@{100 * value.moment:.10f}".rstrip("0").rstrip(".") + "%"
+        )
     if name in FILES:
         return public_name(value) if isinstance(value, str | Path) else IN_MEMORY
     return [recorded(name, each) for each in value] if isinstance(value, tuple) else value
@@ -105,6 +112,8 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     free = record.get("version") == __version__ or DECIDE_DEFAULTS & {*given}
     skipped = [*given, *CIRCUMSTANCES, *(record.get("defaults", ()) if free else ())]
     options: dict[str, Any] = {"prompt": record["prompt"]}
+    if "version" not in record and not {"size", "model"} & {*given}:
+        options["upscale"] = 1  # version 1 generated every size as it was asked for
     for name in (name for name in OPTIONS if name in record and name not in skipped):  # the model comes first
         options[name] = value = parsed(name, record[name], f"{clip}'s record")
         hashes, model = str(record.get("hashes", {}).get(name, "")), given.get("model") or options.get("model")
@@ -113,6 +122,9 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
             options[name] = [
                 Source(found(clip, name, str(each.path), own, model), each.strength) for each, own in pairs
             ]
+        elif name == "keyframe":
+            keyframes = zip(map(parse_keyframe, value), chain(hashes.split(), repeat("")))
+            options[name] = [(found(clip, name, str(each.picture), own, model), each.moment) for each, own in keyframes]
         elif name in FILES and not is_published(name, str(value)):
             options[name] = found(clip, name, str(value), hashes, model)
         elif name in FILES:
@@ -121,8 +133,8 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_published(option: str, name: str) -> bool:
-    built_in = name.lower() in (*BUILT_IN_MODELS, *TRANSFORMERS)
-    return option in ("model", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
+    built_in = name.lower() in (*BUILT_IN_MODELS, *TRANSFORMERS, FLOW)
+    return option in ("model", "infill", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
 
 
 def found(clip: Path, option: str, name: str, expected: str, model: str | Path | None) -> Path:
@@ -157,7 +169,9 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str
 def completed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """Version 1 left out what was a default or had no option, and after a search recorded the winning seed alone."""
     same = {
-        name: new[name] for name in (*new["defaults"], "shift", "high_noise_cfg", "precision", "device") if name in new
+        name: new[name]
+        for name in (*new["defaults"], "shift", "high_noise_cfg", "upscale", "precision", "device")
+        if name in new
     }
     searched = "then" not in old and isinstance(old["seed"], int) and 0 <= old["seed"] - new["seed"] < new["best_of"]
     search = {name: new[name] for name in ("seed", "best_of")} if searched else {}

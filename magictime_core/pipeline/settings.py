@@ -6,18 +6,30 @@ from dataclasses import fields, replace
 from typing import Any, Literal, get_args, get_origin
 
 from ..backbones.base import Prompts
-from ..backbones.spec import ModelSpec, Settings
+from ..backbones.spec import MAX_SIDE, ModelSpec, Settings
+from ..diffusion.curves import parse_curve
 from ..diffusion.progress import chosen_curve
-from ..diffusion.prompts import TAGS, checked, chosen_tags, weighted_segments, with_tags
+from ..diffusion.prompts import checked, chosen_tags, weighted_segments, with_tags
 from ..diffusion.schedules import TRAINING_STEPS, Flow
-from ..diffusion.stages import Stage, read_stages
+from ..diffusion.stages import Stage, points_within, read_stages
 from ..diffusion.steps import Step, choose_steps
 from ..errors import MagicTimeError
 from ..video.write import SMOOTH_FPS, check_fps, frame_count
 from ..weights.few_step import FewStep
-from .options import MAX_SEED, OPTIONS, RESTYLE_STRENGTH, ModelChoice, Request, flag, parse_size
+from .options import (
+    MAX_SEED,
+    OPTIONS,
+    RESTYLE_STRENGTH,
+    ModelChoice,
+    Request,
+    chapters_of,
+    flag,
+    keyframes_of,
+    parse_size,
+)
 
-MAX_CHAPTERS = 100
+MAX_CHAPTERS, MAX_KEYFRAMES = 100, 1000
+UPSCALE_STRENGTH = 0.3
 LIMITS = {
     "seed": (0, MAX_SEED),
     "steps": (1, TRAINING_STEPS - 1),
@@ -25,6 +37,7 @@ LIMITS = {
     "high_noise_cfg": (0, 100),
     "shift": (0.1, 100),
     "best_of": (1, 1000),
+    "upscale": (1, 4),
 }
 
 
@@ -41,6 +54,8 @@ def settings_for(request: Request, spec: ModelSpec) -> Settings:
     usual: dict[str, Any] = {"fps": SMOOTH_FPS} if request.seconds is not None else {}
     if request.size is not None:
         usual["width"], usual["height"] = parse_size(request.size)
+    if own.solver == "ddim" and spec.temporal_ratio == 1 and keyframes_of(request):
+        usual["solver"] = "ddpm"  # new noise lets the model redraw the ghosts that holding a keyframe leaves
     if request.preset == "draft" and own.solver in ("ddim", "unipc"):  # a few-step LoRA keeps the one it needs
         usual["solver"] = "dpmpp_2m"
     if request.cfg is not None and spec.expert_boundary:
@@ -71,11 +86,35 @@ def steps_for(request: Request, spec: ModelSpec) -> list[list[Step]]:
     return [part for part in (high[:first], steps[first:]) if part]
 
 
+def stage_points(request: Request) -> list[float]:
+    return [] if request.official else [stage.point for stage in read_stages(request.prompt)]
+
+
+def second_pass(request: Request, spec: ModelSpec, footage: Any) -> Request | None:
+    """`--upscale` restyles the first pass's `footage` at a larger size, and is told the same progress."""
+    if request.upscale in (None, 1):
+        return None
+    own, plain = settings_for(request, spec), request.restyle is None and not stage_points(request)
+    size, progress = (
+        spec.upscaled(own.width, own.height, request.upscale),
+        request.progress or ("even" if plain else None),
+    )
+    return replace(request, size=size, progress=progress, restyle=footage, restyle_strength=UPSCALE_STRENGTH)
+
+
+def step_count(request: Request, spec: ModelSpec) -> int:
+    """For one clip, with all of its seeds and passes."""
+    passes = [request] * request.best_of + list(filter(None, [second_pass(request, spec, ())]))
+    return sum(len(steps) for each in passes for steps in steps_for(each, spec))
+
+
 def prompts_for(request: Request, spec: ModelSpec, trained_tags: str) -> Prompts:
     own, tags = settings_for(request, spec), chosen_tags(request.tags, trained_tags)
     stages = () if request.official else read_stages(request.prompt, tags)
     negative = own.negative if is_guided(own) else None
     curve = chosen_curve(request.progress, tags, directed=bool(stages) or request.restyle is not None)
+    points = points_within([each.point for each in stages], parse_curve(request.progress or "even"))
+    stages = tuple(each._replace(point=point) for each, point in zip(stages, points))
     return Prompts(stages or [Stage(with_tags(request.prompt, tags), 0.0)], negative, request.official, curve)
 
 
@@ -94,6 +133,8 @@ def check_settings(request: Request, spec: ModelSpec) -> None:
     check_values(request)
     own = settings_for(request, spec)
     spec.check_shape(own.frames, own.width, own.height)
+    if (larger := second_pass(request, spec, ())) and max(size := parse_size(larger.size or 0)) > MAX_SIDE:
+        raise MagicTimeError(f"--upscale would make {size[0]}x{size[1]}, and a side may be {MAX_SIDE}. Lower it.")
     check_fps(own.fps)
     if request.best_of > 1 and own.frames == 1:
         raise MagicTimeError("--best-of scores a clip's change, which needs more than one frame.")
@@ -108,6 +149,17 @@ def check_settings(request: Request, spec: ModelSpec) -> None:
     check_pictures(spec, own.frames, start, end and not request.then, chapter=False)
     if request.then:
         check_pictures(spec, own.frames, True, end, chapter=True)
+    if request.keyframe and spec.temporal_ratio > 1:
+        raise MagicTimeError(
+            f"{spec.name} takes pictures only at the ends of a clip. To pass through others, give pictures for 0% and "
+            "100% too, and join them with --infill."
+        )
+    for chapter in chapters_of(request):
+        if len(chapter.keyframe) > max(0, own.frames - 3):
+            raise MagicTimeError(
+                f"{own.frames} frames cannot pass through {len(chapter.keyframe)} keyframes. Give pictures for 0% and "
+                "100% too, and join them with --infill."
+            )
 
 
 def check_choices(options: ModelChoice | Request) -> None:
@@ -121,7 +173,8 @@ def check_choices(options: ModelChoice | Request) -> None:
 
 def check_values(request: Request) -> None:
     check_choices(request)
-    chosen_curve(request.progress, chosen_tags(request.tags, TAGS), directed=False)
+    if len(request.keyframe) > MAX_KEYFRAMES:
+        raise MagicTimeError(f"A film may have {MAX_KEYFRAMES:,} keyframes; this one has {len(request.keyframe):,}.")
     if len(request.then) >= MAX_CHAPTERS:
         raise MagicTimeError(f"A video may have {MAX_CHAPTERS} chapters; this one has {len(request.then) + 1:,}.")
     if request.restyle is not None and request.then:
@@ -164,6 +217,8 @@ def warnings_for(request: Request, spec: ModelSpec) -> Iterator[str]:
         yield "The negative prompt has no effect, since it is read only where --cfg is above 1."
     if own.cfg < 1:
         yield f"A --cfg of {own.cfg:g} acts as 1, which is no guidance."
+    if request.clean is False and len(keyframes_of(request)) < 2:
+        yield "--no-clean has no effect on fewer than two pictures."
     if "embedding:" in request.prompt + own.negative:
         yield "Textual inversion (embedding:) works only in ComfyUI. Here it is read as plain text."
     if request.official and "->" in request.prompt:

@@ -161,7 +161,7 @@ def stabilise(grey: np.ndarray, times: np.ndarray, tracked: np.ndarray) -> np.nd
 
     def is_camera(frame: int) -> bool:
         move = compose(tracked[frame], invert(tracked[frame - 1]))
-        return _is_explained(grey[frame - 1].astype(np.float32), grey[frame].astype(np.float32), move)
+        return is_explained(grey[frame - 1].astype(np.float32), grey[frame].astype(np.float32), move)
 
     scale, shift = tracked.T
     path = np.stack([RADIUS * np.log(np.abs(scale)), RADIUS * np.unwrap(np.angle(scale)), shift.real, shift.imag], -1)
@@ -185,13 +185,13 @@ def stabilise(grey: np.ndarray, times: np.ndarray, tracked: np.ndarray) -> np.nd
     return compose(tracked, invert(np.stack([np.exp(kept[:, 0] / RADIUS), kept[:, 1]], -1)))
 
 
-def _is_explained(first: np.ndarray, second: np.ndarray, move: np.ndarray) -> bool:
+def is_explained(first: np.ndarray, second: np.ndarray, move: np.ndarray, most_zoom: float = MOST_ZOOM) -> bool:
     """Whether the whole picture made that move. A subject that changes can pass for one, but not throughout."""
     points, (one, other) = grid(*first.shape)[3:-3, 3:-3], texture(np.stack([first, second]))
     moved, inside = sample(other[None, None], move[None], points)
     after, before = (np.abs(each - one[3:-3, 3:-3])[inside[0]].sum() for each in (moved[0, 0], other[3:-3, 3:-3]))
     alone = (np.abs(one) > 0.2).mean() < 0.4  # on a plain ground, nothing can contradict the subject
-    return bool(after < EXPLAINED[alone.item()] * before and abs(abs(move[0]) - 1) < MOST_ZOOM)
+    return bool(after < EXPLAINED[alone.item()] * before and abs(abs(move[0]) - 1) < most_zoom)
 
 
 def _slider_steps(bumps: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from .choice import check_count, progress_frames
 from .cleaning import ROW, clean_scene
 from .clips import Clip, ClipInfo, Size
 from .cuts import THUMBNAIL, Scan, find_cuts, stream_thumbnails
-from .exposure import relight
+from .exposure import relit
 from .pictures import fit_frame
 from .progress import LEAST_CHANGED
 from .read import Reader, probe, stream_frames
@@ -153,8 +153,7 @@ class Analysis:
         """An examined frame, levelled and aligned, at `size`."""
         row = self.rows[np.searchsorted(self.numbers, number)]
         if (row["gains"] != 1).any():
-            curves = relight(np.arange(256), row["gains"][:, None], row["whites"][:, None])
-            frame = np.array(Image.fromarray(frame).point(curves.round().astype(int).ravel().tolist()))
+            frame = relit(frame, row["gains"], row["whites"])
         return warp(frame, row["pose"], size) if (row["pose"] != IDENTITY).any() else fit_frame(frame, *size)
 
     def to_bytes(self) -> bytes:

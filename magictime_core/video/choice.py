@@ -63,7 +63,7 @@ def even_frames(times: np.ndarray, count: int) -> list[int]:
         return np.linspace(0, numbers[-1], count).round().astype(int).tolist()
     nearest = np.interp(np.linspace(times[0], times[-1], count), times, numbers).round().astype(int)
     nearest[0] = 0
-    return _distinct(nearest, len(times))
+    return distinct(nearest, len(times))
 
 
 def progress_frames(progress: np.ndarray, count: int, doubts: np.ndarray) -> list[int]:
@@ -77,10 +77,10 @@ def progress_frames(progress: np.ndarray, count: int, doubts: np.ndarray) -> lis
     for _ in range(8):
         rises = rises.clip(max=max(rises.sum() / (count - 1), LEAST_STEP / count))
     steps = np.append(0, rises.cumsum()) * (count - 1) / rises.sum()
-    return _distinct(np.array([np.argmin(np.abs(steps - step) + doubts / 2) for step in range(count)]), len(progress))
+    return distinct(np.array([np.argmin(np.abs(steps - step) + doubts / 2) for step in range(count)]), len(progress))
 
 
-def _distinct(frames: np.ndarray, length: int) -> list[int]:
+def distinct(frames: np.ndarray, length: int) -> list[int]:
     """One frame may be the nearest to several targets. Push its repeats on to its neighbours."""
     rank = np.arange(len(frames))
     return (np.maximum.accumulate(frames - rank).clip(max=length - len(frames)) + rank).tolist()

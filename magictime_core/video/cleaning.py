@@ -139,6 +139,10 @@ def _planes(thumbnails: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(thumbnails.transpose(0, 3, 1, 2), np.float32)
 
 
+def cells_of(thumbnails: np.ndarray) -> np.ndarray:
+    return _measure(thumbnails)[1]
+
+
 def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each thumbnail in grey, as cells, and the strength of its detail.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -22,10 +23,12 @@ CHAPTER_NAMES: dict[str, Callable[[str, int], str]] = {
     r"DJI_\d{4}_001": lambda first, n: f"{first[:-3]}{n + 1:03}",
     r"VTS_\d\d_1": lambda first, n: f"{first[:-1]}{n + 1}",  # DVD
 }
+WRITTEN_SUFFIXES = ".mp4", ".mov", ".webm", ".gif"
 NOMINAL_FPS = 24  # for photos, which have no frame rate
 MAX_FRAMES = 2_000_000
 MAX_VIDEO_PIXELS = 8192 * 8192
 
+Quality = Literal["small", "standard", "best"]
 Size = tuple[int, int]  # width, height
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
 OnDamage = Callable[[int, str], None]  # is told the number of a frame that cannot be read, and why

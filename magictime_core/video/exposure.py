@@ -5,6 +5,7 @@ aligned and small: float [frames, 3, cells], in levels of 255.
 """
 
 import numpy as np
+from PIL import Image
 
 from .series import chunks, jitter, key_blocks, masked_median, trend
 
@@ -60,6 +61,16 @@ def level(cells: np.ndarray, times: np.ndarray, light: np.ndarray, travels: bool
     unwanted = unwanted - np.median(unwanted, axis=0)
     steady = jitter(unwanted) < LEAST_FLICKER and not _exceeds(unwanted, LEAST_DRIFT)
     return np.exp(-unwanted * (not steady))
+
+
+def light_on_background(pair: np.ndarray) -> np.ndarray:
+    """How much more light the second of two pictures has, as logarithms. Zeros, unless a background shows it."""
+    logs, valid = logarithms(pair)
+    background = _find_background(logs, valid) & valid.all((0, 1))
+    if background.mean() < BACKGROUND or not _keeps_layout(logs):
+        return np.zeros(3)
+    light = np.median((logs - logs[0])[..., background], axis=-1)
+    return light[1] * (np.abs(light).max() > LEAST_FLICKER and not _exceeds(light, MOST_DRIFT))
 
 
 def _slow_part(times: np.ndarray, light: np.ndarray, most_pieces: int = 21) -> np.ndarray:
@@ -153,3 +164,9 @@ def relight(pictures: np.ndarray, gains: np.ndarray, whites: np.ndarray) -> np.n
     """Float levels with their gains. The three arrays broadcast together."""
     burnt = ((pictures - KNEE[0]) / (KNEE[1] - KNEE[0])).clip(0, 1)
     return (pictures * gains + burnt * (whites - 255 * gains).clip(min=0)).clip(max=255)
+
+
+def relit(frame: np.ndarray, gains: np.ndarray, whites: np.ndarray) -> np.ndarray:
+    """`relight` for one uint8 frame."""
+    curves = relight(np.arange(256), gains[:, None], whites[:, None])
+    return np.array(Image.fromarray(frame).point(curves.round().astype(int).ravel().tolist()))

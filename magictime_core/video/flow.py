@@ -5,6 +5,7 @@ Pictures are [1, 3, height, width] in levels of 255. A flow is [1, 2, height, wi
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +16,15 @@ WINDOW = 15  # pixels that are taken to move together
 LIGHT = 21  # shading broader than this is light, which changes in a time-lapse without anything moving
 STIFFNESS = 2.0  # a squared slope: where the picture is flatter, the coarser level's answer stands
 MISMATCH = 30.0  # levels; a pixel that differs by far more has changed, not moved
+
+
+def as_picture(frame: np.ndarray) -> Tensor:
+    return torch.from_numpy(frame.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
+
+
+def as_frame(picture: Tensor) -> np.ndarray:
+    """This uses the picture up."""
+    return picture[0].round_().clamp_(0, 255).byte().permute(1, 2, 0).contiguous().numpy()
 
 
 class Passage:

@@ -76,6 +76,32 @@ def fit_frame(frame: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.array(ImageOps.fit(Image.fromarray(frame), (width, height), Image.Resampling.BICUBIC))
 
 
+def even_sides(frame: np.ndarray) -> np.ndarray:
+    """Players need 4:2:0, which needs even sides. An odd one gains a copy of its last row or column."""
+    return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], mode="edge")
+
+
+def at_most(size: Size, shorter: int) -> Size:
+    """The same shape, shrunk until its shorter side is no more than `shorter`."""
+    scale = min(1, shorter / min(size))
+    return round(size[0] * scale), round(size[1] * scale)
+
+
+def shares_shown(view: Size, whole: Size) -> np.ndarray:
+    """How much of the width and the height of `whole` is left, when it is cropped to the shape of `view`."""
+    wider = view[0] * whole[1] / (view[1] * whole[0])
+    return np.minimum(1, [wider, 1 / wider])
+
+
+def middle_of(picture: np.ndarray, shares: np.ndarray, size: Size, smooth: bool = False) -> Image.Image:
+    """Those `shares` of a picture's sides, to a fraction of a pixel, at `size`."""
+    image = Image.fromarray(picture)
+    left, top, right, bottom = (np.append(1 - shares, 1 + shares) / 2 * (image.size * 2)).tolist()
+    return image.resize(
+        size, Image.Resampling.BILINEAR if smooth else Image.Resampling.LANCZOS, (left, top, right, bottom)
+    )
+
+
 def encode_picture(frame: np.ndarray, format: str, **options: int) -> str:
     """A picture file in base64, to put in a page or a request."""
     buffer = io.BytesIO()

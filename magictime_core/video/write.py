@@ -1,12 +1,14 @@
-"""Writing frames as MP4, WebM, GIF or a folder of PNG files, with the settings that made them."""
+"""Writing frames as MP4, ProRes, WebM, GIF or a folder of PNG files, with the settings that made them."""
 
 import json
+import logging
 import math
 import re
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,16 +30,17 @@ from ..util.files import (
 from ..util.hashing import sha256
 from ..util.ownership import BLANK_SEAL, is_sealed, not_ours, seal
 from ..util.threads import ahead, frame_threads
-from .clips import MAX_FRAMES
+from .clips import MAX_FRAMES, WRITTEN_SUFFIXES, Quality
 
 FORMAT_VERSION = 2
-SUFFIXES = (".mp4", ".webm", ".gif", "")
 SETTINGS_FILE = "settings.json"
 FRAME_NAME = re.compile(r"\d{5,}\.png")
 MIN_FPS, MAX_FPS = 0.01, 240
 MAX_GIF_FPS = 50  # browsers slow faster GIFs down to 10 frames a second
 SMOOTH_FPS = 24.0  # for a video that is given a length and no rate
 MAX_SECONDS = 3600
+
+log = logging.getLogger(__name__)
 
 
 def frame_count(seconds: float, fps: float) -> int:
@@ -49,15 +52,22 @@ def frame_count(seconds: float, fps: float) -> int:
     return count
 
 
-def check_output(path: Path, overwrite: bool = False, fps: float | None = None) -> None:
+def check_output(path: Path, overwrite: bool = False, fps: float | None = None, quality: Quality | None = None) -> None:
     """Refuse a target that cannot be written, before any time is spent on its frames."""
     _check_format(path, fps)
+    if quality and _suffix(path) in ("", ".gif"):
+        log.warning("--quality has no effect on a GIF or on PNG frames.")
     _check_replaceable(path)
     require_free(path, overwrite)
 
 
 def write_video(
-    path: Path, frames: Iterable[np.ndarray], fps: float, settings: dict[str, Any] | None = None, overwrite: bool = True
+    path: Path,
+    frames: Iterable[np.ndarray],
+    fps: float,
+    settings: dict[str, Any] | None = None,
+    overwrite: bool = True,
+    quality: Quality | None = None,
 ) -> None:
     """Write uint8 RGB frames as they come. The suffix picks the format, and none means a folder of PNG files.
 
@@ -79,7 +89,8 @@ def write_video(
         else:
             from .encode import encode
 
-            (_write_gif if suffix == ".gif" else encode)(scratch, frames, fps, json.dumps(record, default=str))
+            write = _write_gif if suffix == ".gif" else partial(encode, quality=quality or "standard")
+            write(scratch, frames, fps, json.dumps(record, default=str))
             seal(scratch)
         if not overwrite:
             _claim(path)
@@ -140,8 +151,8 @@ def _suffix(path: Path) -> str:
 
 def _check_format(path: Path, fps: float | None) -> None:
     suffix = _suffix(path)
-    if suffix not in SUFFIXES:
-        raise MagicTimeError(f"Cannot write {path}: use .mp4, .webm, .gif, or no suffix for a folder of PNG frames.")
+    if suffix and suffix not in WRITTEN_SUFFIXES:
+        raise MagicTimeError(f"Cannot write {path}: use {', '.join(WRITTEN_SUFFIXES)}, or no suffix for PNG frames.")
     if fps is not None:
         check_fps(fps, MAX_GIF_FPS if suffix == ".gif" else MAX_FPS)
 

@@ -62,7 +62,7 @@ def test_mini_samples_as_it_did(first_mini):
         "plain": {},
         "draft": {"preset": "draft", "steps": 15},
         "stages": {"prompt": "a red flower: a bud -> in bloom"},
-        "pictures": {"start_image": frames[0], "end_image": frames[-1]},
+        "pictures": {"start_image": frames[0], "end_image": frames[-1], "solver": "ddim"},
         "restyle": {"restyle": frames},
     }.items():
         request = Request(**{"prompt": "a red flower blooms", "seed": 1, "frames": 4, "size": 64, "steps": 5} | options)

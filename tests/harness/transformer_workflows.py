@@ -38,7 +38,7 @@ def record(network, steps, unpack):
 
 
 def sampler_of(graph):
-    return inputs_of(graph, "KSampler") or inputs_of(graph, "MagicTimeSampler")
+    return inputs_of(graph, "KSampler") or inputs_of(graph, "MagicInfill") or inputs_of(graph, "MagicTimeSampler")
 
 
 def inputs_of(graph, kind):
@@ -88,10 +88,13 @@ class SmallTransformer:
         self.write_inputs(graph)
         small = {"width": self.SIDE, "height": self.SIDE, "length": self.FRAMES, "frames": self.FRAMES}
         small["steps"] = min(self.STEPS, sampler_of(graph)["steps"] or self.STEPS)
-        graph = {
-            key: node | {"inputs": {name: small.get(name, value) for name, value in node["inputs"].items()}}
-            for key, node in graph.items()
-        }
+
+        def shrunk(inputs):
+            return {
+                name: value if isinstance(value, list) else small.get(name, value) for name, value in inputs.items()
+            }
+
+        graph = {key: node | {"inputs": shrunk(node["inputs"])} for key, node in graph.items()}
         experts, steps = self.small.experts, []
         loaded = {
             "UNETLoader": lambda unet_name, **_: experts["low_noise" in unet_name],
@@ -128,7 +131,9 @@ class SmallTransformer:
             "temporal": (f"diffusion_model.blocks.0.{attention}q", width, width),
             "text": (f"text_encoders.{encoder}.transformer.encoder.block.0.layer.0.SelfAttention.q", 32, 16),
         }
-        for kind in ADAPTER_KINDS if inputs_of(graph, "MagicAdapterLoader") else ():
+        for kind in (
+            ADAPTER_KINDS if inputs_of(graph, "MagicAdapterLoader") and not inputs_of(graph, "MagicInfill") else ()
+        ):
             name, inputs, outputs = layers[kind]
             path = self.host.models / "magictime" / inputs_of(graph, "MagicAdapterLoader")[f"{kind}_adapter"]
             path.parent.mkdir(exist_ok=True)

@@ -9,11 +9,11 @@ from av.filter import Graph
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.video import write
-from magictime_core.video.clips import Clip
+from magictime_core.video.clips import WRITTEN_SUFFIXES, Clip
 from magictime_core.video.encode import encode
 from magictime_core.video.read import probe, stream_frames
-from magictime_core.video.retime import retime
-from magictime_core.video.write import SUFFIXES, check_output, read_settings, write_video
+from magictime_core.video.retime import resample
+from magictime_core.video.write import check_output, read_settings, write_video
 from tests.harness.comfyui import ROOT
 from tests.video.made import colour_error, encoded, ffmpeg, numbered, numbers, scene
 
@@ -21,7 +21,7 @@ SETTINGS = {"prompt": 'a "rose" 花\n' * 40, "seed": 2**63}
 M_PERTURB = -6  # glibc's switch that fills memory with a byte when it is allocated
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", (*WRITTEN_SUFFIXES, ""))
 def test_frames_colours_and_settings_survive_five_rounds(suffix, tmp_path):
     frames = numbered(12)
     for turn in range(5):
@@ -62,7 +62,7 @@ def test_a_clip_of_any_size_stays_valid_when_it_is_sealed(suffix, size, tmp_path
     assert len(pixels) == 3 * (size[0] + size[0] % 2) * (size[1] + size[1] % 2)
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", (*WRITTEN_SUFFIXES, ""))
 def test_a_failure_keeps_the_earlier_clip_and_success_replaces_it(suffix, tmp_path):
     def failing():
         yield from numbered(3)
@@ -126,6 +126,10 @@ def test_foreign_and_later_files(tmp_path, monkeypatch):
         read_settings(tmp_path / "b.mp4")
 
 
+def retime(frames, length, count):
+    return resample(frames, np.linspace(0, length - 1, count).round(6))
+
+
 @pytest.mark.parametrize(("length", "count"), [(1, 3), (2, 2), (2, 7), (4, 10), (5, 12), (7, 3), (16, 2), (16, 81)])
 @pytest.mark.parametrize("size", [(64, 64), (9, 5)])
 def test_retiming_gives_the_count_at_even_times_and_keeps_the_ends(length, count, size):
@@ -148,8 +152,8 @@ def test_retiming_follows_motion_where_a_cross_fade_doubles_the_picture(side):
 
 def test_a_very_slow_clip_moves_evenly():
     frames = np.stack([np.full((9, 5, 3), level, np.uint8) for level in (0, 64)])
-    levels = [frame[0, 0, 0] for frame in retime(frames, 2, 2000)]
-    assert (levels[0], levels[-1]) == (0, 64) and levels == pytest.approx(np.linspace(0, 64, 2000), abs=2)
+    levels = [frame.mean() for frame in retime(frames, 2, 2000)]
+    assert (levels[0], levels[-1]) == (0, 64) and levels == pytest.approx(np.linspace(0, 64, 2000), abs=0.3)
 
 
 def test_retiming_reads_only_a_little_ahead():
