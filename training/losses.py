@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from magictime_core.backbones.base import Images
@@ -21,6 +20,10 @@ from .cuda_graphs import GraphedLoss
 from .footage import Footage
 from .progress import counted
 from .samples import Batch
+
+# The weight of the error that all frames of a clip share. It is mostly the guess at which scene this is, and would
+# drown what a clip has to teach: how its frames differ. The best prediction is the same at any weight.
+SHARED_ERROR = 0.05
 
 
 class Embeddings:
@@ -63,7 +66,7 @@ class Objective:
     temporal: bool
     high_noise: float = 1.0
     autocast: bool = False
-    weighted: bool = False  # by the schedule's `loss_weights`, which the paper does not use
+    weighted: bool = False  # by the schedule's `loss_weights` and `SHARED_ERROR`, which the paper does not use
 
     def losses(self, batches: Iterable[Batch]) -> Iterator[Tensor]:
         alone = self.backbone.device.type == "mps"  # torch can crash if two threads use Apple's GPU at once
@@ -111,8 +114,12 @@ class Objective:
         conditioning = Conditioning(text, **images, progress=embed(progress) if embed else None)
         with torch.autocast("cpu", torch.bfloat16, self.autocast):
             prediction = self.backbone.predict(noisy, timesteps, conditioning, self.temporal)
-        errors = F.mse_loss(prediction.float(), target.float(), reduction="none").flatten(1).mean(1)
-        return (errors * self.backbone.spec.schedule.loss_weights(timesteps) if self.weighted else errors).mean()
+        error, weights = prediction.float() - target.float(), timesteps.new_ones(())
+        if self.weighted:
+            weights = self.backbone.spec.schedule.loss_weights(timesteps)
+            if error.shape[2] > 1:
+                error = error - (1 - SHARED_ERROR**0.5) * error.mean(2, keepdim=True)
+        return (error.square().flatten(1).mean(1) * weights).mean()
 
     @cached_property
     def graphed(self) -> GraphedLoss:

@@ -26,18 +26,20 @@ def paced(lengths: np.ndarray, moments: Mapping[float, float], wanted: np.ndarra
     if len(lengths) == 1:
         return np.zeros(len(wanted))
     places, progress = zip(*sorted({**moments, 0: 0.0, len(lengths) - 1: 1.0}.items()))
-    reached = smooth_rise(np.array(progress), np.interp(places, numbers, lengths), wanted)
+    # The film eases into a keyframe that it would rush past, unless every frame has its moment.
+    fastest = np.ptp(lengths) if len(places) < len(lengths) else np.inf
+    reached = smooth_rise(np.array(progress), np.interp(places, numbers, lengths), wanted, fastest)
     return np.interp(reached, lengths, numbers).round(6)
 
 
-def smooth_rise(points: np.ndarray, values: np.ndarray, at: np.ndarray) -> np.ndarray:
+def smooth_rise(points: np.ndarray, values: np.ndarray, at: np.ndarray, fastest: float = np.inf) -> np.ndarray:
     """A cubic through rising values, which never falls (Fritsch and Butland 1984).
 
-    SciPy's may start from a standstill, or half as fast again. This one starts and ends at the speed of its segment.
+    Unlike SciPy's, it starts and ends at the speed of its segment, and passes no point faster than `fastest`.
     """
     widths, rises = np.diff(points), np.diff(values)
     speeds = np.pad(rises / widths, 1, "edge")
-    slopes = 2 / (1 / speeds[:-1] + 1 / speeds[1:])
+    slopes = np.minimum(fastest, 2 / (1 / speeds[:-1] + 1 / speeds[1:]))
     part = (np.searchsorted(points, at) - 1).clip(0, len(widths) - 1)
     t = (at - points[part]) / widths[part]
     bend = widths[part] * t * (1 - t) * ((1 - t) * slopes[part] - t * slopes[part + 1])

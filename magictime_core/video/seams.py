@@ -59,7 +59,9 @@ def with_detail(small: np.ndarray, large: np.ndarray) -> Iterator[np.ndarray]:
     """The `small` frames, with only the detail that the `large` ones add. It stays put where nothing changes."""
     earlier: tuple[Tensor, Tensor] | None = None
     for picture, redrawn in zip(map(as_picture, small), map(as_picture, large)):
-        detail = redrawn - enlarged(enlarged(redrawn, picture), redrawn)
+        shrunk = enlarged(redrawn, picture)
+        # Where the second pass drew something else, its detail is that of another picture.
+        detail = (redrawn - enlarged(shrunk, redrawn)) * resized(likeness(shrunk, picture, STEADY), redrawn.shape[2:])
         if earlier:
             detail.lerp_(earlier[1], MEMORY * resized(likeness(picture, earlier[0], STEADY), detail.shape[2:]))
         earlier = picture, detail

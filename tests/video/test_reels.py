@@ -113,8 +113,9 @@ def test_a_link_that_flashes_and_drifts_joins_its_keyframes_smoothly_and_sharply
 def test_a_second_pass_adds_detail_and_neither_its_flicker_nor_its_colour():
     small, rng = greys(*[100] * 30), np.random.default_rng(0)
     stripes = 10 * (-1) ** np.arange(96)[:, None, None]
-    large = (130 + stripes + rng.normal(0, 4, (30, 96, 96, 3))).astype(np.uint8)
+    large = (101 + stripes + rng.normal(0, 4, (30, 96, 96, 3))).astype(np.uint8)
     film = np.stack(list(with_detail(small, large)))
+    assert distance(np.stack(list(with_detail(small, large + 30))), 100) < 0.1
     assert distance(film[-1], 100 + stripes) < 1.5 and steps_of(film).mean() < steps_of(large).mean() / 8
 
 

@@ -32,7 +32,7 @@ from .footage import built_in_footage
 from .scores import CURVES, footage_trials, summary, table, trials
 
 TRIAL = "trial.json"  # in the base's folder: the options that it was trained with
-BUNDLED_STILL_STEPS = 3000  # twice the preset's: stage S decides how closely the token is followed
+BUNDLED = {"spatial": {"steps": 3000}, "temporal": {"batch": 6}}  # more than the preset's, since everyone gets these
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 Model = Annotated[str, Option(help="mini, or a folder that `train` wrote.")]
@@ -73,7 +73,7 @@ def train(
         if (base / TRIAL).exists() and read_json(base / TRIAL) != trial:
             raise MagicTimeError(f"{base} was trained with other --steps or --batch. Choose another --out.")
         settings = {**UNWATCHED, "preset": "mini", "model": "mini" if keep_base else str(base), "out": adapters}
-        settings["spatial"] = {"steps": BUNDLED_STILL_STEPS}
+        settings |= BUNDLED
         train_adapters(load_config(overrides=merged(settings, dict.fromkeys(ADAPTER_KINDS, trial))), built_in_footage())
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
