@@ -56,7 +56,8 @@ def random_inputs(backbone: Any, frames: int, width: int, height: int) -> Inputs
     config = backbone.denoiser.config
     latents, noise = torch.randn(2, 1, 16, (frames + 3) // 4, height // 8, width // 8, device=backbone.device)
     text = torch.randn(1, backbone.text_tokens, config.get("text_dim") or config.text_embed_dim)
-    return Inputs(latents, noise, torch.tensor([0.5]).to(latents), text.to(backbone.device, backbone.dtype), {}, 1.0)
+    level, progress = torch.tensor([0.5]).to(latents), torch.rand(1, latents.shape[2]).to(latents)
+    return Inputs(latents, noise, level, text.to(backbone.device, backbone.dtype), progress, {}, 1.0)
 
 
 def our_step(backbone: LocalBackbone, inputs: Inputs) -> Callable[[], object]:

@@ -20,6 +20,7 @@ from magictime_core.pipeline.clips import generate_clip
 from magictime_core.pipeline.options import Request
 from magictime_core.video.reel import Reel
 from magictime_core.video.retime import resample
+from magictime_core.weights.models import FIRST_MINI
 from training.mini.captions import prompt
 from training.mini.footage import example
 from training.mini.judge import judge
@@ -27,8 +28,7 @@ from training.mini.judge import judge
 from .directing import Case, Result, distance, mini, report
 
 # The first release's adapters never learned progress, and so stand for the authors' own.
-WITHOUT_TOKEN = Path(__file__).parents[1] / "tests/fixtures/formats/mini-adapters-1"
-ADAPTERS = {"token": {}, "no token": {"adapters": WITHOUT_TOKEN}}
+ADAPTERS = {"token": {}, "no token": {"adapters": FIRST_MINI}}
 
 
 @cache

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from diffusers import AnimateDiffPipeline, AutoencoderKL, DDIMScheduler, UNetMotionModel
 from torch import Tensor, nn
+from transformers import CLIPTextConfig, CLIPTextModel
 
 from magictime_core.backbones.catalogue import sd15
 from magictime_core.backbones.local import Components, LocalBackbone, Part
@@ -14,7 +15,7 @@ from magictime_core.backbones.sd15.autoencoder import Autoencoder
 from magictime_core.backbones.sd15.backbone import SD15
 from magictime_core.backbones.sd15.layers import group
 from magictime_core.backbones.sd15.motion import MotionNetwork
-from magictime_core.backbones.sd15.text import text_encoder
+from magictime_core.backbones.sd15.text import TextEncoder
 from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.util.devices import Precision
 from magictime_core.weights.card import Architecture, ModelCard
@@ -69,6 +70,12 @@ def peer_vae(sizes: Architecture, device: torch.device) -> Any:
         ).requires_grad_(False)
 
 
+def peer_text_encoder(sizes: Architecture) -> Any:
+    width = {"hidden_size": sizes.text_width, "intermediate_size": 4 * sizes.text_width}
+    config = CLIPTextConfig(**width, num_hidden_layers=sizes.text_layers, num_attention_heads=sizes.text_heads)
+    return CLIPTextModel(config).requires_grad_(False)
+
+
 def peer_pipeline(sizes: Architecture, device: torch.device, dtype: torch.dtype) -> Any:
     scheduler = DDIMScheduler(beta_start=0.00085, beta_end=0.012, clip_sample=False, steps_offset=1)
     vae, unet = (nn.Module.to(make(sizes, device), dtype).eval() for make in (peer_vae, peer_unet))
@@ -113,7 +120,7 @@ class RandomSD15(SD15):
         sizes = self.card.architecture
         if part == "text_encoder":
             with self.device:
-                return text_encoder(sizes).to(self.device, self.dtype)
+                return TextEncoder(sizes).to(self.device, self.dtype)
         with torch.device("meta"):
             module = (
                 Autoencoder(sizes)

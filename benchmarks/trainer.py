@@ -29,7 +29,7 @@ from training.samples import Batch, Sample
 
 from .generation import DEVICE, GPU, free
 from .measure import Row, time_calls, time_process
-from .peer import RandomSD15, peer_unet
+from .peer import RandomSD15, peer_text_encoder, peer_unet
 
 DTYPE = torch.bfloat16 if GPU else torch.float32
 FRAMES, SIDE = (16, 512) if GPU else (4, 128)
@@ -50,7 +50,9 @@ def our_step(kind: AdapterKind, frugal: bool = False) -> Callable[[], object]:
     optimiser = torch.optim.AdamW(network.named_parameters(learning).values(), fused=True)
     latents, embeddings = batch(kind)
     levels = torch.rand(len(latents), device=DEVICE)
-    inputs = Inputs(latents, torch.randn_like(latents), levels, [CAPTION] if kind == "text" else embeddings, {}, 1.0)
+    progress = torch.rand(len(latents), latents.shape[2], device=DEVICE)
+    words = [CAPTION] if kind == "text" else embeddings
+    inputs = Inputs(latents, torch.randn_like(latents), levels, words, progress, {}, 1.0)
     objective = Objective(backbone, None, None, temporal=kind != "spatial")  # type: ignore[arg-type]
     return lambda: take_step(optimiser, [objective.loss(inputs)], config.stage(kind), 0)
 
@@ -75,7 +77,7 @@ class NoMotion(nn.Module):
 def peer_step(kind: AdapterKind) -> Callable[[], object]:
     unet = nn.Module.to(peer_unet(Architecture(), DEVICE), DTYPE)
     if kind == "text":
-        encoder = text.text_encoder(Architecture()).to(DEVICE, DTYPE).requires_grad_(False)
+        encoder = peer_text_encoder(Architecture()).to(DEVICE, DTYPE)
         parameters = with_lora(encoder, lambda name: True)
     elif kind == "temporal":
         parameters = with_lora(unet, lambda name: "motion_modules" in name)
@@ -84,11 +86,11 @@ def peer_step(kind: AdapterKind) -> Callable[[], object]:
             block.motion_modules = nn.ModuleList(NoMotion() for _ in block.motion_modules)
         parameters = with_lora(unet, lambda name: ".attn1." in name or ".attn2." in name)
     optimiser, (latents, embeddings) = torch.optim.AdamW(parameters, fused=True), batch(kind)
-    timesteps = torch.full((len(latents),), 500, device=DEVICE)
+    timesteps, ids = torch.full((len(latents),), 500, device=DEVICE), text.tokenize([(CAPTION, 1)])[0].to(DEVICE)
 
     def step() -> None:
         with torch.autocast(DEVICE.type, DTYPE, enabled=GPU):
-            context = text.encode(encoder, [CAPTION]) if kind == "text" else embeddings
+            context = encoder(ids).last_hidden_state if kind == "text" else embeddings
             prediction = unet(latents.to(DTYPE), timesteps, context.repeat_interleave(latents.shape[2], 0)).sample
         F.mse_loss(prediction.float(), latents).backward()
         nn.utils.clip_grad_norm_(parameters, 1.0)

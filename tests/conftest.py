@@ -110,5 +110,5 @@ def first_mini(tmp_path_factory, monkeypatch):
     from magictime_core.weights import models
 
     folder = shutil.copytree(models.MINI, tmp_path_factory.mktemp("first") / "mini")
-    shutil.copytree(ROOT / "tests/fixtures/formats/mini-adapters-1", folder, dirs_exist_ok=True)
+    shutil.copytree(models.FIRST_MINI, folder, dirs_exist_ok=True)
     monkeypatch.setattr(models, "MINI", folder)

@@ -15,8 +15,9 @@ from magictime_core.diffusion.progress import NO_PROGRESS, ProgressToken, chosen
 from magictime_core.diffusion.prompts import TAGS
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.models import FIRST_MINI
 
-FIRST_MINI_ADAPTERS = Path(__file__).parent / "fixtures/formats/mini-adapters-1"
+FIRST_MINI_ADAPTERS = Path(FIRST_MINI)
 QUICK = {"frames": 3, "size": 64, "steps": 1}
 
 

@@ -1,7 +1,7 @@
 """Adapters while they learn, and frozen weights in 8 bits.
 
-Both are parametrisations: they change what `layer.weight` returns, which serves SD1.5's forward pass, as that never
-calls its layers. A linear layer that is called in half precision goes through the LoRA's two factors instead.
+Both are parametrisations: they change what `layer.weight` returns, which serves SD1.5's forward pass on a GPU. A
+linear layer that is called goes through the LoRA's two factors instead, if it is wide or in half precision.
 """
 
 import random
@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from magictime_core.diffusion.progress import look_up
+from magictime_core.ops.linear import linear, takes_onednn
 from magictime_core.ops.rounding import add_rounded
 from magictime_core.ops.weights import Layer
 from magictime_core.weights.adapter import LoRA
 
 KNOTS, TOKEN_HIDDEN = 65, 128
+WIDE = 8  # ranks; in a narrower layer the factors cost as much as the merged weight
 TOKEN_GAIN = 4  # so that the token grows to the size of the text's at a LoRA's learning rate
 
 
@@ -117,13 +119,15 @@ def through_factors(layer: Layer, factors: TrainableLoRA, x: Tensor) -> Tensor:
     lora, rows = factors.as_lora(weight), x.reshape(-1, x.shape[-1])
     change = F.linear(F.linear(rows, lora.down.to(x.dtype)), (lora.scale * lora.up).to(x.dtype))
     # The matrix product adds the change before it rounds. Added to a rounded result, a small one would vanish.
-    y = torch.addmm(change, rows, weight.T).view(*x.shape[:-1], -1)
+    y = linear(rows, weight) + change if takes_onednn(rows, weight) else torch.addmm(change, rows, weight.T)
+    y = y.view(*x.shape[:-1], -1)
     return y if (bias := layer.bias) is None else y + bias
 
 
 def attach(factors: TrainableLoRA, layer: Layer) -> None:
     """Make the layer act as adapted, for as long as it stays loaded."""
-    if isinstance(layer, nn.Linear) and layer.weight.dtype != torch.float32:
+    is_wide = isinstance(layer, nn.Linear) and min(layer.weight.shape) > WIDE * len(factors.down)
+    if isinstance(layer, nn.Linear) and (is_wide or layer.weight.dtype != torch.float32):
         layer.forward = partial(through_factors, layer, factors)  # type: ignore[method-assign]
     add_parametrisation(layer, "weight", AdaptedWeight(factors))
     if factors.changes_bias() and layer.bias is not None:

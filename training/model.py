@@ -30,8 +30,9 @@ from .record import CHECKPOINTS, SHARED
 class Model:
     """A backbone, with the shape of the run's clips."""
 
-    def __init__(self, config: Config, device: torch.device) -> None:
-        self.config, self.device, self.spec = config, device, spec_of(config.model)
+    def __init__(self, config: Config, device: torch.device, version_1: bool = False) -> None:
+        """A run that began in `version_1` goes on from the adapters that mini had then."""
+        self.config, self.device, self.spec, self.version_1 = config, device, spec_of(config.model), version_1
         chosen = None if config.precision == "auto" else getattr(torch, config.precision)
         self.dtype = choose_precision(self.spec.family, device, chosen, training=True).denoiser
         self.autocast = config.autocast and can_autocast(device, self.dtype)
@@ -61,7 +62,7 @@ class Model:
         """What `magictime generate` must load under the adapters."""
         config = self.config
         parts = config.vae, config.text_encoder
-        return describe_base(config.model, config.style, config.checkpoint, config.start_from, *parts)
+        return describe_base(config.model, config.style, config.checkpoint, config.start_from, *parts, self.version_1)
 
     @cached_property
     def sources(self) -> dict[str, str | None]:
@@ -91,7 +92,7 @@ class Model:
     def start(self) -> dict[AdapterKind, Adapter]:
         """The adapters that the run starts from."""
         start = self.config.start_from
-        return self.read_adapters(starting_adapters(start, self.config.model) if start else {})
+        return self.read_adapters(starting_adapters(start, self.config.model, self.version_1) if start else {})
 
     def read_adapters(self, paths: Mapping[AdapterKind, Path]) -> dict[AdapterKind, Adapter]:
         adapters = {kind: self.backbone.read_adapter(path, kind) for kind, path in paths.items()}

@@ -48,13 +48,15 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
     # `accelerate launch --use_fsdp` sets this. Left set, it would make transformers load real weights into the first
     # process alone, and every process here encodes text.
     sharded = os.environ.pop("ACCELERATE_USE_FSDP", None) == "true"
-    config = config if overwrite else as_begun(config)
+    # The command that began a run in version 1 must go on with it, though some defaults have changed.
+    version_1 = not overwrite and (config.out / RECORD).is_file() and Record.read(config.out).version_1
+    config = config.with_defaults(VERSION_1_SETTINGS) if version_1 else config
     config = config.model_copy(update={"fsdp": True}) if sharded else config
     accelerator = start_accelerator(config)
     warn_of_launcher_options()
     if wants_fsdp(config) and not is_transformer(config.model):
         raise MagicTimeError("FSDP needs a video transformer. Train this model without it, in 8 bits if need be.")
-    model = Model(config, accelerator.device)
+    model = Model(config, accelerator.device, version_1)
     with output_folder(config, accelerator, overwrite):
         footage = footage or open_footage(config, model, config.cache_folder)
         introduce(config, model, footage)
@@ -79,13 +81,6 @@ def train(config: Config, footage: Footage | None = None, overwrite: bool = Fals
         if accelerator.is_main_process and config.cache is None:  # other runs may need what a shared cache holds
             tidy_cache(config.cache_folder, footage)
     return record
-
-
-def as_begun(config: Config) -> Config:
-    """The command that began a run in version 1 must go on with it, though some defaults have changed."""
-    if not ((config.out / RECORD).is_file() and Record.read(config.out).version_1):
-        return config
-    return config.with_defaults(VERSION_1_SETTINGS)
 
 
 def tidy_cache(cache: Path, footage: Footage) -> None:
@@ -148,7 +143,7 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
     if config.data is None:
         from .mini.footage import built_in_footage
 
-        built_in = built_in_footage()
+        built_in = built_in_footage(rests=config.recipe == "progress")
         if built_in.clips[0].size != model.size:
             raise MagicTimeError("The built-in footage has mini's size alone. Name your own clips with --data.")
         warn_of_unused(config, unused_with_clips(config, built_in.clips))

@@ -41,7 +41,7 @@ RELEASE_PROMPTS = (
     "Time-lapse of a modern house being built in Minecraft, from the foundation to the roof",
     "Time-lapse of a 3D printer building a small figure, layer by layer",
 )
-UNNAMED = {
+BUILT_IN = {
     "release": RELEASE_PROMPTS,
     "mini": tuple(prompt(subject, colour) for colour in COLOURS for subject in SUBJECTS),
 }
@@ -51,8 +51,7 @@ def known_prompts(config: Config, start: Mapping[AdapterKind, Adapter]) -> list[
     """What the starting adapters can show. Without adapter T they show no change, so there is none to keep."""
     if "temporal" not in start:
         return []
-    named = config.keep_prompts or start["temporal"].prompts
-    return list(named or UNNAMED.get(config.start_from or "", ()))
+    return list(config.keep_prompts or BUILT_IN.get(config.start_from or "") or start["temporal"].prompts)
 
 
 def typical(captions: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from ..diffusion.prompts import Segment
 from ..diffusion.solvers import finite
 from ..diffusion.stages import relay
 from ..errors import MagicTimeError
+from ..ops.checkpointing import checkpointed
 from ..util.devices import spare_memory
 from ..weights.adapter import layers_with_parameters
 from ..weights.kinds import AdapterKind
@@ -99,7 +100,7 @@ class VideoTransformer(LocalBackbone):
     def enable_gradient_checkpointing(self) -> None:
         self.gradient_checkpointing = True  # the text encoder may not be loaded yet
         for transformer in self.transformers():
-            transformer.enable_gradient_checkpointing()
+            transformer.enable_gradient_checkpointing(checkpointed)
 
     def layers(self, part: Part) -> dict[str, nn.Module]:
         if part == "text_encoder":

@@ -1,5 +1,7 @@
 """How every command talks: results on standard output, progress and errors on standard error."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -90,6 +92,7 @@ def run(command: Callable[[], object]) -> None:
     for package in "magictime_core", "magictime_training", "training":
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(logging.StreamHandler())
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage on its way out
     try:
         with sigterm_as_interrupt():
             command()

@@ -1,13 +1,17 @@
 """Running our forward pass on ComfyUI's layers: how to read their weights, and when that is not enough."""
 
+import weakref
+from collections.abc import Callable
+
 import comfy.model_management
 import comfy.ops
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
 
-from ..ops.weights import Affine, Layer, Weights
+from ..ops.weights import Affine, Layer, T, Weights
 
+DERIVED = "magictime_derived"
 PLAIN_LAYERS = {
     getattr(classes, name)
     for classes in (comfy.ops.disable_weight_init, comfy.ops.manual_cast)
@@ -31,6 +35,21 @@ class HostWeights(Weights):
             return Affine(owned(weight, layer.weight), None if bias is None else owned(bias, layer.bias))
         finally:
             comfy.ops.uncast_bias_weight(layer, weight, bias, loan)
+
+    def derived(self, make: Callable[..., T], *layers: Layer) -> T:
+        """On a CPU, rearranging takes seconds, so the result stays on its layer for as long as the weights are the same.
+
+        A GPU takes milliseconds, and its memory is the host's to give out.
+        """
+        if not (self.keep and self.device.type == "cpu"):
+            return super().derived(make, *layers)
+        stored = [tensor for layer in layers for tensor in (layer.weight, layer.bias) if tensor is not None]
+        state = make, self.dtype, [tensor.data_ptr() for tensor in stored]
+        known, sources, result = vars(layers[0]).get(DERIVED, (None, (), None))
+        if known != state or any(source() is not tensor for source, tensor in zip(sources, stored)):
+            result = super().derived(make, *layers)
+            vars(layers[0])[DERIVED] = state, list(map(weakref.ref, stored)), result
+        return result
 
 
 def owned(lent: Tensor, stored: Tensor) -> Tensor:

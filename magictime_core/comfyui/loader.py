@@ -25,7 +25,7 @@ from ..weights.kinds import AdapterKind
 from ..weights.lora import read_lora
 from ..weights.motion_files import read_motion_module, require_no_temporal
 from ..weights.recognise import identify, weights_in
-from ..weights.stack import Applied, kinds_to_fill, repeats
+from ..weights.stack import Applied, filler, kinds_to_fill, repeats
 from . import adapters, checks, folders, motion, progress, stages, text
 from .folders import AUTO, MINI, NONE, RELEASE, Slot
 from .models import SOURCE_KEY, backbone_of, card_of, note_few_steps
@@ -100,7 +100,7 @@ def without_auto(model: ModelPatcher, choices: Sequence[AdapterChoice]) -> list[
         kinds &= set(release.ADAPTERS if own == RELEASE else models.own_adapters(own))
     model.set_attachments(STACK_KEY, replace(stack, named=named))
     return [
-        replace(choice, name=own if choice.kind in kinds else NONE) if choice.name == AUTO else choice
+        replace(choice, name=filler(own, named) if choice.kind in kinds else NONE) if choice.name == AUTO else choice
         for choice in choices
     ]
 
@@ -144,6 +144,8 @@ def path_of(slot: Slot, name: str, own: str = MINI) -> Path:
     """`own` is the name that `auto` stood for, which may be a model's folder."""
     if name == RELEASE:
         return folders.fetch(release.MOTION_MODULE if slot == "motion_module" else release.ADAPTERS[slot])
+    if name == models.FIRST_MINI and slot != "motion_module":
+        return models.own_adapters(name)[slot]
     if name in (MINI, own):
         files = models.locate(name)
         return files.motion_module if slot == "motion_module" else files.adapters[slot]

@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor
 
 from . import winograd
+from .linear import linear, takes_onednn
 from .weights import NORM_GROUPS, Affine, Norm
 
 MAX_HEADS = 2**15  # CUDA's attention kernels fail from 65,536
@@ -18,14 +19,14 @@ MAX_SCORES = 2**28  # attention scores in memory at once, on a device that has n
 def convolve(x: Tensor, weight: Tensor) -> Tensor:
     """A 3×3 convolution that keeps the size, without a bias."""
     wide = min(weight.shape[:2]) >= winograd.MIN_CHANNELS
-    if not (wide and x.is_cpu and x.dtype == torch.float32) or torch.is_grad_enabled():
+    if not (wide and x.is_cpu and x.dtype == torch.float32) or weight.requires_grad:
         return F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1).contiguous()
     if x[..., 0].numel() >= winograd.MIN_PIXELS:
-        return winograd.convolve(x, weight)
+        return winograd.Convolution.apply(x, weight)
     # On so few pixels, torch would spend longer repacking the weights than multiplying by them.
     # So the convolution is written as one matrix product over 3×3 patches (im2col).
     patches = rearrange(F.pad(x, (0, 0, 1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1), "f y x c i j -> f y x (i j c)")
-    return F.linear(patches, rearrange(weight, "out c i j -> out (i j c)"))
+    return linear(patches, rearrange(weight, "out c i j -> out (i j c)"))
 
 
 def group_norm(x: Tensor, norm: Norm, silu: bool = False, add: Tensor | None = None) -> Tensor:
@@ -90,8 +91,8 @@ def frame_attention(qkv: Tensor, frames: int, heads: int) -> Tensor:
 def geglu(x: Tensor, layer: Affine) -> Tensor:
     value, gate = map(Affine, layer.weight.chunk(2), layer.bias.chunk(2))
     if torch.is_grad_enabled():
-        return F.linear(x, *value) * F.gelu(F.linear(x, *gate))
-    return F.linear(x, *value).mul_(torch.ops.aten.gelu_(F.linear(x, *gate)))
+        return linear(x, *value) * F.gelu(linear(x, *gate))
+    return linear(x, *value).mul_(torch.ops.aten.gelu_(linear(x, *gate)))
 
 
 def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
@@ -101,6 +102,8 @@ def add_bias(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
 
 def accumulate(stream: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """The residual `stream` + x · weightᵀ, in one matrix product. May reuse the stream's memory."""
+    if takes_onednn(x, weight):
+        return stream + linear(x, weight).view_as(stream)
     rows, x = stream.flatten(0, -2), x.flatten(0, -2)
     add = rows.addmm if torch.is_grad_enabled() or weight.dtype != stream.dtype else rows.addmm_
     return add(x, weight.T).view(stream.shape)

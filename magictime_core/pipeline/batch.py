@@ -52,7 +52,8 @@ def generate_all(
             video = pipeline.make(job.request, advance, progress)
             video.write(job.path, overwrite, progress)
             made.append({"path": str(job.path), **video.record} | ({"scores": video.scores} if video.scores else {}))
-        pipeline.unload()
+        if len(by_model) > 1:
+            pipeline.unload()
     return made
 
 

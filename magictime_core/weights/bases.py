@@ -11,7 +11,7 @@ from .comfy_folders import COMPONENTS, MODEL_FOLDERS, comfy_roots, file_named
 from .container import open_weights
 from .fingerprint import fingerprint, remember, remembered
 from .kinds import HUB_NAME
-from .models import BUILT_IN_MODELS, folder_named
+from .models import BUILT_IN_MODELS, FIRST_MINI, folder_named
 from .provenance import trained_on
 from .quantised import open_quantised
 from .recognise import identify, weights_in
@@ -47,6 +47,7 @@ def describe_base(
     start_from: str | None = None,
     vae: str | Path | None = None,
     text_encoder: str | Path | None = None,
+    first_mini: bool = False,
 ) -> dict[str, str]:
     """The `base` of the adapters that a run trains. docs/weights.md explains each entry."""
     folder, start_folder = folder_named(model), folder_named(start_from) if start_from else None
@@ -61,6 +62,10 @@ def describe_base(
         "adapters": "keep" if on_own else "none",
         "contains": first_start(start_from) if start_from and not on_own else None,
     }
+    if start_from == "mini" and not first_mini:
+        base["mini_adapters"] = "2"
+    elif start_from and base["contains"] == "mini" != start_from:
+        base["mini_adapters"] = base_of(min(adapters_in(Path(start_from).expanduser()).values())).get("mini_adapters")
     for part, source in ("vae", vae), ("text_encoder", text_encoder):
         base[part] = public_name(source) if source else None
         base[f"{part}_hash"] = fingerprint(path) if source and (path := Path(source).expanduser()).exists() else None
@@ -74,6 +79,12 @@ def first_start(start_from: str) -> str | None:
     base = base_of(min(adapters_in(Path(start_from).expanduser()).values()))
     start = base.get("model") if base.get("adapters") == "keep" else base.get("contains")
     return start if start in WITH_ADAPTERS else None
+
+
+def owner_in(base: Mapping[str, str], model: str) -> str:
+    """Whose adapters a file with this `base` means, where it says that it was trained on those of `model`."""
+    on_mini = base.get("contains") == "mini" or base.get("adapters") == "keep"
+    return FIRST_MINI if model == "mini" and on_mini and "mini_adapters" not in base else model
 
 
 def base_of(adapter: Path) -> dict[str, str]:

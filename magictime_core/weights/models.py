@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 CARD_VERSION = 1
 MAX_LEVELS, MAX_DEPTH, MAX_WIDTH = 8, 64, 16384
 MINI = Path(__file__).parents[1] / "mini"
+FIRST_MINI = str(MINI / "first")  # the adapters that mini had in version 0.1, on which users trained theirs
 PUBLISHED_MODELS = ("release", "sd15")
 BUILT_IN_MODELS = (*PUBLISHED_MODELS, "mini")
 
@@ -99,7 +100,7 @@ def own_adapters(
     if model == "release":
         return {kind: fetch(release.ADAPTERS[kind]) for kind in kinds}
     folder = folder_named(model)
-    if not (kinds and folder and (folder / CARD_FILE).is_file()):
+    if not (kinds and folder and ((folder / CARD_FILE).is_file() or model == FIRST_MINI)):
         return {}
     return {kind: path for kind, path in find_adapters(folder).items() if kind in kinds}
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from ..errors import MagicTimeError
 from . import release
-from .bases import WITH_ADAPTERS, base_of, is_base, public_name
+from .bases import WITH_ADAPTERS, base_of, is_base, owner_in, public_name
 from .kinds import ADAPTER_KINDS, AdapterKind
-from .models import folder_named, own_adapters
+from .models import FIRST_MINI, folder_named, own_adapters
 from .sources import Source, adapters_in, parse_source
 
 __all__ = ["Applied", "Source", "choose_adapters", "kinds_to_fill", "parse_source", "starting_adapters"]
@@ -45,7 +45,9 @@ def choose_adapters(
     applied = []
     for kind in (kind for kind in ADAPTER_KINDS if strengths[kind]):
         chosen = [each for each in given if each.kind == kind]
-        for owner, share in ({model: 1.0} if kind in filled else repeats(model, chosen)).items():
+        for owner, share in (
+            {filler(model, [each.path for each in given]): 1.0} if kind in filled else repeats(model, chosen)
+        ).items():
             chosen += [Applied(path, kind, share) for path in own_adapters(owner, [kind], fetch).values()]
         if not chosen and strengths[kind] != 1:
             log.warning("--%s-strength has no effect, because no %s adapter applies.", kind, kind)
@@ -59,6 +61,11 @@ def kinds_to_fill(model: str, files: Collection[Path]) -> list[AdapterKind]:
         return []
     given = {kind for file in files for kind in adapters_in(file)}
     return [kind for kind in ADAPTER_KINDS if kind not in given]
+
+
+def filler(model: str, files: Collection[Path]) -> str:
+    """Whose adapters fill those kinds."""
+    return owner_in(base_of(min(files)), model) if files else model
 
 
 def expects_own(model: str, file: Path) -> bool:
@@ -88,17 +95,17 @@ def contained_in(adapter: Applied, model: str) -> str | None:
     """The model whose own adapter this one is, or started its training from. Downloads nothing."""
     base = base_of(adapter.path)
     if base.get("contains") in WITH_ADAPTERS:
-        return base["contains"]
+        return owner_in(base, base["contains"])
     if not base and adapter.path.match(release.ADAPTERS[adapter.kind].name):
         return "release"
     if base.get("adapters") == "keep" and "model" in base and is_base(model, base):
-        return model
+        return owner_in(base, model)
     own = own_adapters(model, [adapter.kind]).values() if folder_named(model) else ()
     return model if any(map(adapter.path.samefile, own)) else None
 
 
-def starting_adapters(start_from: str, model: str) -> dict[AdapterKind, Path]:
+def starting_adapters(start_from: str, model: str, first_mini: bool = False) -> dict[AdapterKind, Path]:
     """What training continues from: the adapters of `release` or `mini`, or those that generating would apply."""
     if start_from in WITH_ADAPTERS:
-        return own_adapters(start_from)
+        return own_adapters(FIRST_MINI if first_mini and start_from == "mini" else start_from)
     return {each.kind: each.path for each in choose_adapters(model, [Source(Path(start_from).expanduser())])}

@@ -28,7 +28,7 @@ NARROW = Architecture((32, 64), 1, 1, 2, (32, 32, 32, 32), 1, 32, 1, 2)
 
 def write_narrow_model(folder):
     torch.manual_seed(0)
-    parts = {"denoiser": UNet(NARROW), "vae": Autoencoder(NARROW), "text_encoder": text.text_encoder(NARROW)}
+    parts = {"denoiser": UNet(NARROW), "vae": Autoencoder(NARROW), "text_encoder": text.TextEncoder(NARROW)}
     motion = MotionNetwork(NARROW)
     for parameter in [*parts["denoiser"].parameters(), *motion.parameters()]:
         if not parameter.any():  # a layer that starts at zero would hide all that comes before it

@@ -74,7 +74,9 @@ def train(
             raise MagicTimeError(f"{base} was trained with other --steps or --batch. Choose another --out.")
         settings = {**UNWATCHED, "preset": "mini", "model": "mini" if keep_base else str(base), "out": adapters}
         settings |= BUNDLED
-        train_adapters(load_config(overrides=merged(settings, dict.fromkeys(ADAPTER_KINDS, trial))), built_in_footage())
+        train_adapters(
+            load_config(overrides=merged(settings, dict.fromkeys(ADAPTER_KINDS, trial))), built_in_footage(rests=True)
+        )
         with atomic(model) as scratch:
             bundle(base, adapters, scratch)
     results.print(f'Done. Try: magictime generate "a pink flower blooms" --model "{model}" --out clip.mp4')

@@ -57,15 +57,15 @@ def names(scenes: Scenes) -> tuple[str, str]:
     return SUBJECTS[int(scenes.subject[0])], list(COLOURS)[int(scenes.colour[0])]
 
 
-def time_lapse(seed: int) -> Clip:
-    """A change filmed from a tripod. Some show half of it or rest at a stage, and their captions say so."""
+def time_lapse(seed: int, rests: bool = False) -> Clip:
+    """A change filmed from a tripod. Some show half of it or, with `rests`, one stage; their captions say so."""
     chance, scene = random.Random(seed), random_scenes(1, torch.Generator().manual_seed(seed))
     subject, colour = names(scene)
     span, caption = (0.0, 1.0), captions.flourished(captions.paraphrase(subject, colour, chance), chance)
     if (sort := chance.random()) < 0.2:
         half = chance.randrange(2)
         span, caption = (half / 2, half / 2 + 0.5), captions.half_caption(subject, colour, half, chance)
-    elif sort < 0.28:
+    elif rests and sort < 0.28:
         stage = chance.randrange(3)
         span, caption = (stage / 2, stage / 2), captions.stage_captions(subject, colour, chance)[stage]
     return Clip(scene, span, 0, caption, captions.title(subject, chance))
@@ -132,10 +132,10 @@ class DrawnFootage:
             self.encoding_seconds += time.thread_time() - started
 
 
-def built_in_footage(time_lapses: int = 256) -> DrawnFootage:
+def built_in_footage(time_lapses: int = 256, rests: bool = False) -> DrawnFootage:
     """Time-lapses, and half as many ordinary clips."""
     others = range(time_lapses, time_lapses * 3 // 2)
-    return DrawnFootage([*map(time_lapse, range(time_lapses)), *map(ordinary, others)])
+    return DrawnFootage([*(time_lapse(seed, rests) for seed in range(time_lapses)), *map(ordinary, others)])
 
 
 def example(

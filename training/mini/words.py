@@ -31,11 +31,10 @@ class Words(nn.Module):
     codes: Tensor
     known: Tensor
     fillers: Tensor
-    causal_mask: Tensor
 
     def __init__(self, sizes: Architecture, known: Tensor) -> None:
         super().__init__()
-        clip: Layer = text.text_encoder(sizes)
+        clip: Layer = text.TextEncoder(sizes)
         del clip.embeddings.token_embedding
         nn.init.normal_(clip.embeddings.position_embedding.weight, std=0.1)
         self.clip = clip
@@ -44,15 +43,12 @@ class Words(nn.Module):
         self.register_buffer("codes", (0.4 * torch.randn(text.END + 1, RANK)).index_fill(0, known, 0))
         self.register_buffer("known", known)
         self.register_buffer("fillers", token_row(FILLERS)[1 : 1 + len(FILLERS.split())])
-        self.register_buffer("causal_mask", torch.full((1, 1, text.CHUNK + 2, text.CHUNK + 2), -torch.inf).triu(1))
 
     def left(self, tokens: Tensor) -> Tensor:
         return self.codes[tokens] + (tokens[..., None] == self.known).float() @ self.learnt
 
     def forward(self, tokens: Tensor) -> Tensor:
-        states = self.left(tokens) @ self.right + self.clip.embeddings.position_embedding.weight
-        states = self.clip.encoder(inputs_embeds=states, attention_mask=self.causal_mask).last_hidden_state
-        return self.clip.final_layer_norm(states)
+        return self.clip.read(self.left(tokens) @ self.right)
 
     def roughened(self, tokens: Tensor) -> Tensor:
         """Captions [n, variants, 77] as people write them: some dropped, some among words that mean nothing here."""

@@ -59,7 +59,7 @@ class SD15(LocalBackbone):
         sizes, path = self.card.architecture, (self.files.vae if part == "vae" else None) or self.files.checkpoint
         tensors = read_vae(path) if part == "vae" else read_checkpoint(path, part)
         with torch.device("meta"):
-            module = {"denoiser": UNet, "vae": Autoencoder, "text_encoder": text.text_encoder}[part](sizes)
+            module = {"denoiser": UNet, "vae": Autoencoder, "text_encoder": text.TextEncoder}[part](sizes)
         self.fill(module, {name.removeprefix("text_model."): value for name, value in tensors.items()}, str(path))
         if part != "denoiser":
             return module

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ...ops import torch_ops
+from ...ops.linear import linear
 from ...ops.weights import Layer, Weights, channels_last, stacked, upsampling
 from .motion import MotionNetwork, check_frames
 
@@ -38,6 +39,11 @@ def to_channels_first(x: Tensor) -> Tensor:
 
 def repeated(x: Tensor, count: int) -> Tensor:
     return x if len(x) == count else torch.cat([x] * (count // len(x)))
+
+
+def through_factors(x: Tensor, layer: Layer) -> bool:
+    """Whether to call a layer that is in training. A CPU is slow to merge its LoRA, and to take a whole gradient."""
+    return x.is_cpu and "forward" in vars(layer)
 
 
 class Forward:
@@ -135,17 +141,24 @@ class Forward:
         return mean, log_variance
 
     def linear(self, x: Tensor, layer: Layer) -> Tensor:
-        return F.linear(x, *self.weights.linear(layer))
+        return layer(x) if through_factors(x, layer) else linear(x, *self.weights.linear(layer))
+
+    def projections(self, x: Tensor, *layers: Layer) -> Tensor:
+        """Several of one input, side by side. A CPU would spend longer stacking their weights than using them once."""
+        if x.is_cpu and not self.weights.keep:
+            return torch.cat([self.linear(x, layer) for layer in layers], -1)
+        return linear(x, self.weights.derived(stacked, *layers))
 
     def conv(self, x: Tensor, layer: Layer) -> Tensor:
         weight, bias = self.weights.derived(channels_last, layer)
         return to_channels_last(F.conv2d(to_channels_first(x), weight, bias, layer.stride, layer.padding))
 
     def upsample(self, x: Tensor, layer: Layer, size: Sequence[int]) -> Tensor:
-        if tuple(size) == (2 * x.shape[1], 2 * x.shape[2]):
+        if tuple(size) == (2 * x.shape[1], 2 * x.shape[2]) and (self.weights.keep or not x.is_cpu):
             weight, bias = self.weights.derived(upsampling, layer)
             return to_channels_last(F.conv_transpose2d(to_channels_first(x), weight, bias, stride=2, padding=1))
-        return self.conv(to_channels_last(F.interpolate(to_channels_first(x), tuple(size))), layer)
+        weight, bias = self.weights.derived(channels_last, layer)
+        return self.ops.convolve(to_channels_last(F.interpolate(to_channels_first(x), tuple(size))), weight) + bias
 
     def group_norm(self, x: Tensor, layer: Layer, silu: bool = False, add: Tensor | None = None) -> Tensor:
         return self.ops.group_norm(x, self.weights.norm(layer), silu, add)
@@ -196,14 +209,12 @@ class Forward:
         ops, weights, (block,) = self.ops, self.weights, module.transformer_blocks
         own, cross = block.attn1, block.attn2
         h = self.enter(x, module)
-        qkv = F.linear(
-            ops.layer_norm(h, weights.norm(block.norm1)), weights.derived(stacked, own.to_q, own.to_k, own.to_v)
-        )
+        qkv = self.projections(ops.layer_norm(h, weights.norm(block.norm1)), own.to_q, own.to_k, own.to_v)
         h, owed = self.project(h, None, ops.attention(*qkv.chunk(3, -1), own.heads), own.to_out[0])
         del qkv
         x, h = repeated(x, total), repeated(h, total)
         q = self.linear(ops.layer_norm(h, weights.norm(block.norm2), owed), cross.to_q).view(len(text), -1, h.shape[-1])
-        k, v = F.linear(text, weights.derived(stacked, cross.to_k, cross.to_v)).chunk(2, -1)
+        k, v = self.projections(text, cross.to_k, cross.to_v).chunk(2, -1)
         h, owed = self.project(h, owed, ops.attention(q, k, v, cross.heads), cross.to_out[0])
         del q
         return self.leave(x, h, owed, module, block.norm3)
@@ -220,7 +231,7 @@ class Forward:
         ops, weights, (block,), owed = self.ops, self.weights, module.transformer_blocks, None
         for norm, own in zip(block.norms, block.attention_blocks):
             qkv = ops.layer_norm(h, weights.norm(norm), owed, self.positions(own.pos_encoder, h)[:frames])
-            qkv = F.linear(qkv, weights.derived(stacked, own.to_q, own.to_k, own.to_v))
+            qkv = self.projections(qkv, own.to_q, own.to_k, own.to_v)
             h, owed = self.project(h, owed, ops.frame_attention(qkv, frames, own.heads), own.to_out[0])
             del qkv
         return self.leave(x, h, owed, module, block.ff_norm)
@@ -232,8 +243,10 @@ class Forward:
         """The start of either transformer: group norm and `proj_in`, to [frames, pixels, channels]."""
         return self.linear(self.group_norm(x, module.norm).flatten(1, 2), module.proj_in)
 
-    def project(self, stream: Tensor, owed: Tensor | None, x: Tensor, layer: Layer) -> tuple[Tensor, Tensor]:
+    def project(self, stream: Tensor, owed: Tensor | None, x: Tensor, layer: Layer) -> tuple[Tensor, Tensor | None]:
         """An output projection: its product is added to the residual stream, and its bias to `owed`."""
+        if through_factors(x, layer):
+            return stream + layer(x).view_as(stream), owed
         weight, bias = self.weights.linear(layer)
         owed = self.weights.once(("owed", layer), lambda: bias if owed is None else owed + bias)
         return self.ops.accumulate(stream, x, weight), owed
@@ -241,8 +254,16 @@ class Forward:
     def leave(self, x: Tensor, h: Tensor, owed: Tensor | None, module: Layer, norm: Layer) -> Tensor:
         """The end of either transformer: feed-forward, `proj_out` with `owed` folded into its bias, and adding `x`."""
         ops, weights, net = self.ops, self.weights, module.transformer_blocks[0].ff.net
-        gated = ops.geglu(ops.layer_norm(h, weights.norm(norm), owed), weights.linear(net[0].proj))
+        normed = ops.layer_norm(h, weights.norm(norm), owed)
+        if through_factors(h, net[0].proj):
+            value, gate = net[0].proj(normed).chunk(2, -1)
+            gated = value * F.gelu(gate)
+        else:
+            gated = ops.geglu(normed, weights.linear(net[0].proj))
+        del normed
         h, owed = self.project(h, owed, gated, net[2])
+        if owed is None or through_factors(h, module.proj_out):
+            return x + self.linear(h if owed is None else h + owed, module.proj_out).view_as(x)
         weight, bias = weights.linear(module.proj_out)
-        bias = weights.once(("owed", module), lambda: F.linear(owed, weight, bias))
-        return ops.add_bias(F.linear(h, weight).view(x.shape), x, bias)
+        bias = weights.once(("owed", module), lambda: linear(owed, weight, bias))
+        return ops.add_bias(linear(h, weight).view(x.shape), x, bias)
