@@ -22,7 +22,7 @@ $(1) -m magictime_core.cli generate "a red flower blooms" --model mini --out $(2
 $(1) -m magictime_core.cli evaluate $(2)
 endef
 
-.PHONY: demo test quick lint newest oldest constraints
+.PHONY: demo test quick gpu lint newest oldest constraints
 
 demo: .venv/installed  ## write demo.mp4 with the bundled model, then read it back and score it
 	$(call demo,$(BIN)/python,demo.mp4)
@@ -32,6 +32,9 @@ test: .venv/installed-comfyui  ## run every test, against two real ComfyUIs
 
 quick: .venv/installed-dev  ## run the tests that take no time and need no ComfyUI
 	$(BIN)/python $(PYTEST) $(QUICK) $(ARGS)
+
+gpu: .venv/installed-dev  ## check this machine's graphics card in ten minutes; ARGS=--rehearse tries it on the CPU
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: .venv/installed-dev  ## check style and types
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from magictime_core.ops import torch_ops
-from magictime_core.pipeline.clips import generate_clip
+from magictime_core.pipeline.clips import best_clip, generate_clip
 from magictime_core.pipeline.options import Request
 from magictime_core.util.devices import choose_device
 from magictime_core.weights.card import Architecture
@@ -31,7 +31,7 @@ DRAFT = replace(VIDEO, preset="draft")
 STEPS: list[Shape] = [(16, 512, 512), (16, 256, 256), (24, 512, 768), (16, 1024, 1024), (13, 648, 360)]
 CPU_STEPS: list[Shape] = [(16, 128, 128), (16, 256, 256), (2, 512, 512)]
 CALLS = {"runs": 3} if GPU else {"runs": 0}  # a CPU has nothing to compile, and takes a minute over a call
-CAPS = {512: 4, 1024: 8}  # side: GiB
+CAPS = {"4 GiB": (4, {}), "8 GiB at 1024 pixels": (8, {"size": 1024}), "8 GiB with --upscale 2": (8, {"upscale": 2})}
 
 
 def label(shape: Shape) -> str:
@@ -70,16 +70,16 @@ def our_figures(shapes: list[Shape], videos: dict[str, Request]) -> tuple[dict[A
             patch.multiple("magictime_core.backbones.sd15.backbone", **without_triton),
         ):
             timings["torch"] = time_calls(partial(generate_clip, backbone, PAPER), runs=1)
-        timings |= {side: capped(backbone, side, gibibytes) for side, gibibytes in CAPS.items()}
+        timings |= {name: capped(backbone, *cap) for name, cap in CAPS.items()}
     return timings, prediction
 
 
-def capped(backbone: RandomSD15, side: int, gibibytes: int) -> Timing:
+def capped(backbone: RandomSD15, gibibytes: int, options: dict[str, Any]) -> Timing:
     backbone.kept = None
     free()
-    torch.cuda.set_per_process_memory_fraction(gibibytes * 2**30 / torch.cuda.mem_get_info()[1])
+    torch.cuda.set_per_process_memory_fraction(min(1, gibibytes * 2**30 / torch.cuda.mem_get_info()[1]))
     try:
-        return time_calls(partial(generate_clip, backbone, replace(PAPER, steps=2, size=side)), runs=0)
+        return time_calls(partial(best_clip, backbone, replace(PAPER, steps=2, **options)), runs=0)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -128,8 +128,8 @@ def rows(quick: bool) -> Iterator[Row]:
         return
     video = f"{size}, whole video"
     yield Row(f"{video}, without Triton", "library", ours["torch"], "diffusers", peer)
-    for side, gibibytes in CAPS.items():
-        yield Row(f"{label((16, side, side))}, two steps and decode, capped at {gibibytes} GiB", "library", ours[side])
+    for name in CAPS:
+        yield Row(f"two steps and decode, capped at {name}", "library", ours[name])
     del pipeline
     free()
     if quick:

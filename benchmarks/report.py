@@ -27,6 +27,8 @@ def measured(area: str, quick: bool) -> list[Row]:
     except ImportError as error:
         rows.append(Row(area, "", note=f"needs the package {error.name}"))
     except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which not every area imports
+            return [*rows, Row(f"the rest of {area}", "", note="needs a card with more memory")]
         messages.print_exception()
         rows.append(Row(area, "", note=f"failed: {error!r:.200}"))
     return rows
@@ -71,6 +73,7 @@ def benchmark(
     else:
         header = "| Work | Interface | Time | First call | Peak | Peer | Time | First call | Peak | Ratio | Note |"
         results.print(hardware(), "", header, "|---" * 11 + "|", *map(line, rows), sep="\n")
+    raise typer.Exit(any(row.note.startswith("failed") for row in rows))
 
 
 def main() -> None:

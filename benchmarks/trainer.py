@@ -122,10 +122,10 @@ def run_row(folder: Path, clips: int) -> Row:
 
 
 def rows(quick: bool) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield loader_row(Path(folder))
-        yield from (run_row(Path(folder, str(clips)), clips) for clips in ([8] if quick else [8, 80]))
     runs, warm_up = (5, 3) if GPU else (1, 1)
+    if GPU:  # first, since it is all that a small card can run
+        frugal = time_calls(our_step("temporal", frugal=True), runs, warm_up)
+        yield Row("stage T step, with gradient checkpointing", "trainer", frugal)
     for kind in ("temporal",) if quick else ADAPTER_KINDS:
         timings = []
         for make in our_step, peer_step:
@@ -133,9 +133,8 @@ def rows(quick: bool) -> Iterator[Row]:
             timings.append(time_calls(make(kind), runs, warm_up))
         work = f"stage {STAGES[kind]} step, {FRAMES}×{SIDE}×{SIDE}"
         yield Row(work, "trainer", timings[0], "diffusers, peft", timings[1])
-    if GPU:
-        free()
-        frugal = time_calls(our_step("temporal", frugal=True), runs, warm_up)
-        yield Row("stage T step, with gradient checkpointing", "trainer", frugal)
-    else:
+    if not GPU:
         yield Row("all stages at 16×512×512", "trainer", note="needs an NVIDIA GPU")
+    with tempfile.TemporaryDirectory() as folder:
+        yield loader_row(Path(folder))
+        yield from (run_row(Path(folder, str(clips)), clips) for clips in ([] if quick else [8, 80]))

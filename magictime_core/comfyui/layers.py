@@ -37,7 +37,7 @@ class HostWeights(Weights):
             comfy.ops.uncast_bias_weight(layer, weight, bias, loan)
 
     def derived(self, make: Callable[..., T], *layers: Layer) -> T:
-        """On a CPU, rearranging takes seconds, so the result stays on its layer for as long as the weights are the same.
+        """On a CPU, rearranging takes seconds, so the result stays on its layer until the weights are replaced.
 
         A GPU takes milliseconds, and its memory is the host's to give out.
         """

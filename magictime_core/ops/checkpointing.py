@@ -9,17 +9,20 @@ from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selectiv
 
 from ..util.devices import spare_memory
 
-HEADROOM = 64  # the memory that recomputing one block and its gradients may need, in multiples of the block's input
+HEADROOM = 96  # for the later blocks' inputs and one block's backward pass, in multiples of a block's input
 
 
-def keep_attention(_: object, operation: Any, *__: Any, **___: Any) -> CheckpointPolicy:
-    is_attention = operation.__name__.startswith("_scaled_dot_product")
-    return CheckpointPolicy.MUST_SAVE if is_attention else CheckpointPolicy.PREFER_RECOMPUTE
+def keep_the_costly(_: object, operation: Any, *given: Any, **__: Any) -> CheckpointPolicy:
+    """Attention, and a product that narrows its input, cost the most work for each byte of their result."""
+    name = operation.__name__
+    narrows = name.startswith(("addmm.", "mm.")) and given[-1].shape[0] > 2 * given[-1].shape[1]
+    is_costly = narrows or name.startswith("_scaled_dot_product")
+    return CheckpointPolicy.MUST_SAVE if is_costly else CheckpointPolicy.PREFER_RECOMPUTE
 
 
 def checkpointed(block: Callable[..., Any], x: torch.Tensor, *inputs: Any) -> Any:
-    """While there is memory to spare, attention's output is kept, so that it is not computed twice."""
+    """While there is memory to spare, the costliest results are kept, so that they are not computed twice."""
     if spare_memory(x.device) < HEADROOM * x.nbytes:
         return checkpoint(block, x, *inputs, use_reentrant=False)
-    contexts = partial(create_selective_checkpoint_contexts, keep_attention)
+    contexts = partial(create_selective_checkpoint_contexts, keep_the_costly)
     return checkpoint(block, x, *inputs, use_reentrant=False, context_fn=contexts)

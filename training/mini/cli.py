@@ -32,7 +32,7 @@ from .footage import built_in_footage
 from .scores import CURVES, footage_trials, summary, table, trials
 
 TRIAL = "trial.json"  # in the base's folder: the options that it was trained with
-BUNDLED = {"spatial": {"steps": 3000}, "temporal": {"batch": 6}}  # more than the preset's, since everyone gets these
+BUNDLED = {"temporal": {"batch": 4}}  # more than the preset's, since everyone gets these
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 Model = Annotated[str, Option(help="mini, or a folder that `train` wrote.")]
