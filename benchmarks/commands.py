@@ -40,14 +40,28 @@ def scaling(folder: Path) -> Iterator[Row]:
         yield Row(f"mini, a draft stretched to {seconds} s", "command", timing)
 
 
+def films(folder: Path, clip: Path) -> Iterator[Row]:
+    """The client's order, and a short and a long film from one clip."""
+    order = "--model", "mini", "--size", "1080x1920", "--seconds", "10", "--progress", "0 -> 1 @80% -> 1"
+    for suffix in ".mp4", ".mov":
+        timing = time_command("generate", "a red flower blooms", *order, "--out", folder / f"order{suffix}")
+        yield Row(f"mini, ten seconds of 1080×1920 as {suffix}", "command", timing)
+    for seconds in "10", "100":
+        timing = time_command(
+            "retime", clip, "--seconds", seconds, "--size", "512", "--out", folder / f"r{seconds}.mp4"
+        )
+        yield Row(f"retime to {seconds} s of 512×512", "command", timing)
+
+
 def rows(quick: bool) -> Iterator[Row]:
     yield Row("--help", "command", time_command("--help", runs=3))
     yield Row("inspect, safetensors", "command", time_command("inspect", MINI / "checkpoint.safetensors", runs=3))
     with tempfile.TemporaryDirectory() as folder:
         clip = Path(folder, "clip.mp4")
-        demo = time_command("generate", "a red flower blooms", "--model", "mini", "--out", clip)
+        demo = time_command("generate", "a red flower blooms", "--model", "mini", "--out", clip, "--overwrite", runs=3)
         yield Row("the demo, start to finish", "command", demo)
         yield Row("extract, on that clip", "command", time_command("extract", clip, runs=3))
         if not quick:
             yield loading()
+            yield from films(Path(folder), clip)
             yield from scaling(Path(folder))

@@ -31,7 +31,7 @@ def rows(quick: bool) -> Iterator[Row]:
         for size, frames in jobs:
             path, work = make_video(Path(folder), size, frames), f"{frames} frames of {size[1]}p H.264"
             scan, bare = (
-                time_command("extract", path, "--json", runs=2),
+                time_command("extract", path, "--no-clean", "--json", runs=2),
                 time_process([sys.executable, "-c", DECODE, path], 2),
             )
             yield Row(f"Scan {work}", "command", scan, "bare decoding", bare)
@@ -40,7 +40,7 @@ def rows(quick: bool) -> Iterator[Row]:
                 yield Row(f"Scan {work}", "command", scan, "PySceneDetect", peer)
             else:
                 yield Row(f"Scan {work}", "command", peer_name="PySceneDetect", note="scenedetect is not installed")
-            saved = time_command("extract", path, "--out", path.with_suffix(""))
+            saved = time_command("extract", path, "--no-clean", "--out", path.with_suffix(""))
             yield Row(f"Scan {work} and save 16 as PNG", "command", saved, "bare decoding", bare)
 
 

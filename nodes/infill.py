@@ -74,15 +74,15 @@ class MagicInfill(io.ComfyNode):
         workflow = upstream(cls.hidden.prompt, cls.hidden.unique_id) if cls.hidden else {}
         saved = SavedLinks.of(vars(request), photos, workflow, list(model_stamps(workflow)))
         reel = infill(backbone, reel, request, saved)
-        count = len(reel.frames)
-        images = as_batch(reel.film(EVEN.film(count)), count, reel.size)
+        reel = reel.resampled(EVEN.film(len(reel.frames)))
+        images = as_batch(reel.film(), len(reel.frames), reel.size)
         saved.delete()
         return io.NodeOutput(with_reel(images, reel), backbone.spec.defaults.fps)
 
 
 def reel_for(images: Any, width: int, height: int, moments: str, keep: Any, clean: bool) -> Reel:
     """Frames from our own nodes know their moments and what is kept."""
-    from magictime_core.pipeline.inputs import check_inputs
+    from magictime_core.pipeline.inputs import check_inputs, kept_in
     from magictime_core.pipeline.plan import LARGEST_FROM_PHOTOS, Plan
     from magictime_core.pipeline.reels import keyframe_reel
 
@@ -97,8 +97,6 @@ def reel_for(images: Any, width: int, height: int, moments: str, keep: Any, clea
         if keep is not None or reel
         else at_most(own, LARGEST_FROM_PHOTOS)
     )
-    if reel and keep is None and not moments.strip() and size == reel.size:
-        return reel
     # A long batch comes from a model or the extractor, and has nothing left to clean.
     clean = clean and not reel and len(images) < HANDFUL
     request = Request(keyframe=keyframes_at(images, moments), keep=keep, clean=clean)
@@ -106,6 +104,9 @@ def reel_for(images: Any, width: int, height: int, moments: str, keep: Any, clea
         raise MagicTimeError("Infill fills the gaps between keyframes, so moments must start at 0% and end at 100%.")
     check_inputs(request)
     photos = keyframe_reel(Plan(request, size))
+    if reel:
+        kept = reel.kept and kept_in(*reel.kept, size)
+        return replace(photos, moments=photos.moments if moments.strip() else reel.moments, kept=photos.kept or kept)
     return photos if moments.strip() or len(images) < HANDFUL else replace(photos, moments={})
 
 

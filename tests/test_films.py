@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.random_transformers import write_small
 from magictime_core import Pipeline, retime
 from magictime_core.backbones.catalogue import TRANSFORMERS, spec_of
 from magictime_core.errors import MagicTimeError
@@ -11,7 +12,9 @@ from magictime_core.pipeline import clips
 from magictime_core.pipeline.inputs import framed
 from magictime_core.pipeline.options import Request, keyframes_of
 from magictime_core.pipeline.plan import plan_for
+from magictime_core.pipeline.settings import with_few_steps
 from magictime_core.video.write import read_settings, write_video
+from magictime_core.weights.few_step import FewStep
 from magictime_core.weights.release import model_folders
 from tests.test_directing import QUICK, frames_at, gap, round_trip
 from tests.test_generate import PROMPT, SMALL, clip_of, generate
@@ -69,6 +72,7 @@ def test_any_size_is_made_in_a_shape_that_the_model_knows(spec, options, first, 
         ({"progress": "loop"}, False, None, True, []),
         ({"progress": "0.2 -> 0.6 -> 0.6", "seconds": 3}, True, "0.200000 -> 0.600000", True, []),
         ({"progress": "loop", "prompt": "a -> b"}, True, None, True, []),
+        ({"progress": "0 -> 0.5", "keyframe": [PICTURE] * 2}, False, None, True, [0, 1]),
         ({"progress": "reverse", "start_image": PICTURE}, False, None, True, [1]),
         ({"progress": "loop", "keyframe": [PICTURE] * 3}, False, None, True, [0, 0.5, 1]),
         ({"progress": "0.5 -> 1", "start_image": PICTURE}, True, "0.500000 -> 1.000000", True, [0]),
@@ -78,6 +82,10 @@ def test_a_curve_is_told_or_resampled(options, steerable, told, resampled, momen
     plan = plan_for(Request(**options), RELEASE, steerable)
     assert (plan.clip.progress, plan.curve is not None) == (told, resampled)
     assert [each.moment for each in keyframes_of(plan.clip)] == moments
+
+
+def test_a_start_picture_leaves_a_part_of_the_change_a_part():
+    assert plan_for(Request(start_image=PICTURE, progress="0 -> 0.5"), RELEASE, False).curve.values == (0, 0.5)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -142,6 +150,20 @@ def test_a_stopped_film_goes_on_from_its_last_link(photos, requests, monkeypatch
     assert np.array_equal(resumed[[0, -1]], frames_at(tmp_path / "whole")[[0, -1]]) and len(resumed) == 10
 
 
+@pytest.mark.slow
+def test_the_model_that_is_named_makes_the_links_however_many_keyframes_there_are(photos, requests, tmp_path):
+    pipeline = Pipeline.from_pretrained("mini", infill=write_small(tmp_path / "wan", "wan2.2-i2v-a14b"))
+    pipeline.infiller.spec = with_few_steps(pipeline.infiller.spec, FewStep("one step", "euler", 1, 1.0))
+    film = pipeline(PROMPT, seconds=1, size=32, frames=3, keyframe=photos[:3]).frames
+    assert [(request.size, request.frames) for request in requests] == [((32, 32), 17)] * 2 and len(film) == 24
+
+
+def test_a_film_of_the_best_seed_is_made_again(photos):
+    video = Pipeline.from_pretrained("mini", infill="mini")(PROMPT, **SMALL | {"frames": 3, "steps": 1}, best_of=4)
+    assert video.record["seed"] != video.record["first_seed"]
+    assert np.array_equal(Pipeline.remake(video.save("best")).frames, video.frames)
+
+
 def test_an_adapter_t_without_a_token_is_turned_down_for_links(first_mini):
     pipeline = Pipeline.from_pretrained("mini", temporal_strength=0.8)
     strengths = [{each.kind: each.strength for each in pipeline.adapters_for(use)} for use in ("clips", "links")]
@@ -170,6 +192,7 @@ def test_a_second_pass_keeps_the_first_at_a_larger_size(mini, requests):
         (["--keyframe", "a.png@0%", "--start-image", "b.png"], "Each keyframe must come later"),
         (["--keyframe", "a.png@20%", "--keyframe", "a.png@40%"], "cannot pass through 2 keyframes"),
         (["--keyframe", "a.png@50%", "--model", "wan2.1-1.3b", "--frames", 5], "only at the ends"),
+        (["--start-image", "a.png", "--model", "wan2.1-1.3b", "--progress", "reverse"], "can only start on it"),
         (["--keep", "a.png"], "Give one as --start-image"),
         (["--keep", "white.png", "--start-image", "a.png"], "holds all of the picture"),
         (["--keep", "wide.png", "--start-image", "a.png"], "must have the start picture's shape"),

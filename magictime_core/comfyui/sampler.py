@@ -33,6 +33,7 @@ from .text import is_written
 log = logging.getLogger(__name__)
 
 LAST_FRAME = "magictime_last_frame"  # on the samples themselves, so that any node that changes them drops it
+RESAMPLED = "magictime_resampled"  # likewise: the last frame is then not that of the last latent
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ def generate(backbone: HostBackbone, request: Request, previous_chapter: Tensor 
     # The chapter before has the first frame. A causal VAE cannot decode the others without that frame's latent.
     samples = backbone.to_samples(clip.latents[:, 1:] if previous else clip.latents)
     vars(samples)[LAST_FRAME] = deque(reel.frames, 1).pop()
+    vars(samples)[RESAMPLED] = plan.curve is not None
     unchanged = not (plan.curve or reel.kept) and clip.frames.shape[2:0:-1] == reel.size
     return Sampled(reel, clip.images if unchanged and isinstance(clip, HostClip) else None, samples, scores)
 
@@ -123,7 +125,7 @@ def following(backbone: HostBackbone, request: Request, samples: Tensor) -> tupl
         if last is None
         else last
     )
-    if spec.temporal_ratio == 1:
+    if spec.temporal_ratio == 1 and not vars(samples).get(RESAMPLED):
         return request, Generated(latents, last[None])
     return replace(request, start_image=last), None
 

@@ -30,7 +30,7 @@ from .settings import settings_for, step_count
 log = logging.getLogger(__name__)
 
 LEAST_MISSING = 3  # of the film's frames in a gap. Flow fills fewer as well as a model would
-UNTIMED_FRAMES = 1024  # stands for the length of a film that is as long as its links make it
+UNTIMED_FRAMES = 64  # to a gap: stands for the length of a film that is as long as its links make it
 SHORTEST_LINK = 17  # for a video transformer
 LARGEST_LINK = 1440  # the shorter side at which links and their keyframes are kept
 KEPT_SECONDS = 7 * 24 * 3600
@@ -92,7 +92,7 @@ def link_requests(
     reel: Reel, request: Request, spec: ModelSpec, curve: Curve | None, count: int | None
 ) -> dict[int, Request]:
     """What to ask for, but for the pictures, in each gap where a film of `count` frames along `curve` lacks several."""
-    places = np.unique(reel.places((curve or EVEN).film(count or UNTIMED_FRAMES)))
+    places = np.unique(reel.places((curve or EVEN).film(count or UNTIMED_FRAMES * len(reel.frames))))
     missing = np.bincount(places[places % 1 > 0].astype(int))
     told = parse_curve(request.progress) if request.progress else EVEN
     prompts = request.prompt, *request.then

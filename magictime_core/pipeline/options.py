@@ -204,13 +204,14 @@ def divided(options: Mapping[str, Any]) -> tuple[ModelChoice, Request]:
     choice = from_keywords(ModelChoice, {name: value for name, value in options.items() if name in model})
     request = from_keywords(Request, {name: value for name, value in options.items() if name not in model})
     # Pictures at both ends leave nothing for the default model to do.
-    return infill_alone(choice) if has_both_ends(keyframes_of(request)) else choice, request
-
-
-def infill_alone(choice: ModelChoice) -> ModelChoice:
-    """Unless the choice names another model, that of `infill` is the only one."""
     named = choice.model or choice.adapters or choice.style or choice.checkpoint
-    return choice if named else replace(choice, **infill_model(choice))
+    return as_only_model(choice) if not named and has_both_ends(keyframes_of(request)) else choice, request
+
+
+def as_only_model(choice: ModelChoice) -> ModelChoice:
+    """The choice, with what `infill` names as its model."""
+    named = infill_model(choice)
+    return replace(choice, model=named.get("model"), adapters=[*choice.adapters, *named.get("adapters", ())])
 
 
 def infill_model(choice: ModelChoice) -> dict[str, Any]:

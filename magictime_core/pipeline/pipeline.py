@@ -95,9 +95,9 @@ class Pipeline:
         require_both_ends(spec)
         if model == self.model and set(other.adapters) <= set(choice.adapters):
             return self, []
-        loras = [each for each in choice.lora if own.family != spec.family == family_of(each.path)]
+        loras = [each for each in choice.lora if family_of(each.path) == spec.family]
         encoder = choice.text_encoder if own.family == "sd15" else None
-        return Pipeline(replace(other, lora=loras, text_encoder=encoder)), loras
+        return Pipeline(replace(other, lora=loras, text_encoder=encoder)), loras * (own.family != spec.family)
 
     @classmethod
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
@@ -133,6 +133,8 @@ class Pipeline:
         check_values(request)
         check_inputs(request)
         plan = self.plan(request, steerable)
+        if plan.linked and self.infiller not in (None, self):
+            return [f"These keyframes go straight to --infill, so {self.spec.name} and its settings have no effect."]
         if plan.linked:
             return self.check_links(plan.clip)
         check_request(plan.clip, self.spec)
@@ -180,11 +182,12 @@ class Pipeline:
         if scores and not request.then:
             record |= {"seed": winning_seed(scores[0]), "first_seed": request.seed}
         count = None if request.seconds is None else frame_count(request.seconds, fps)
-        infiller, saved = self if plan.linked else self.infiller, None
+        infiller, saved = self.infiller or (self if plan.linked else None), None
         if infiller:
             if infiller is not self:
                 self.unload()
-            links, saved = plan.clip if plan.linked else self.after_clip(request, plan, infiller), SavedLinks.of(record)
+            links, saved = self.links_for(request, plan, infiller), SavedLinks.of(record)
+            links = replace(links, seed=record["seed"])  # the winner's, which is all that a remake knows
             reel = infiller.infill(reel, links, plan.curve, count, saved, progress)
             if infiller is not self:
                 infiller.unload()
@@ -192,11 +195,11 @@ class Pipeline:
         video = Video(reel, wanted, fps, record, scores, list(input_files(self.choice, request)), request.quality)
         return replace(video, when_shown=saved.delete) if saved else video
 
-    def after_clip(self, request: Request, plan: Plan, infiller: "Pipeline") -> Request:
-        """What links are asked for, between a clip's frames. Another model keeps to its own settings."""
+    def links_for(self, request: Request, plan: Plan, infiller: "Pipeline") -> Request:
+        """What links are asked for. Another model keeps to its own settings."""
         clip = plan.clip
         if infiller is self:
-            return replace(clip, best_of=1, upscale=None, restyle=None, restyle_strength=None)
+            return clip if plan.linked else replace(clip, best_of=1, upscale=None, restyle=None, restyle_strength=None)
         size = link_size(infiller.spec, plan.size, request)
         return Request(clip.prompt, then=clip.then, seed=clip.seed, progress=clip.progress, size=size)
 

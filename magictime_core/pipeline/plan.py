@@ -7,6 +7,7 @@ import numpy as np
 
 from ..backbones.spec import ModelSpec
 from ..diffusion.curves import Curve, parse_curve, span_text
+from ..errors import MagicTimeError
 from ..video.clips import Size
 from ..video.pictures import at_most
 from .inputs import size_of
@@ -42,7 +43,8 @@ def plan_for(request: Request, spec: ModelSpec, steerable: bool, infills: bool =
     if steerable and not linked and (low == high or not (keyframes or infills or request.seconds is not None)):
         return Plan(with_pictures(clip, keyframes), size)
     # Otherwise all of the model's frames go to one pass of the change, and a hold or a loop is exact.
-    if (steerable or keyframes) and low < high:
+    ends_on_picture = any(each.moment for each in keyframes)  # the clip must then be the part that is shown
+    if (steerable or ends_on_picture) and low < high:
         clip, curve = replace(clip, progress=span_text(low, high) if steerable else None), curve.within(low, high)
     else:
         clip = replace(clip, progress=None)
@@ -50,6 +52,11 @@ def plan_for(request: Request, spec: ModelSpec, steerable: bool, infills: bool =
     way = max(curve.values, key=lambda value: abs(value - start)) - start
     if way:  # 0% is where the curve starts, and 100% the farthest that it gets from there
         keyframes = [each._replace(moment=start + each.moment * way) for each in keyframes][:: int(np.sign(way))]
+    if spec.temporal_ratio > 1 and keyframes and keyframes[0].moment:
+        raise MagicTimeError(
+            f"This --progress puts the first picture later in the change, and {spec.name} can only start on it. "
+            "Generate the clip without the curve, and give that to `magictime retime` or Magic Video Length."
+        )
     return Plan(with_pictures(clip, keyframes), size, curve, linked and has_both_ends(keyframes), way < 0)
 
 

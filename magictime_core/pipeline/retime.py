@@ -13,7 +13,7 @@ from ..video.footage import LARGEST, Footage, Watch, plain_reel, recording_reel
 from ..video.pictures import at_most
 from ..video.write import SMOOTH_FPS, check_fps, frame_count, read_settings
 from .infill import SavedLinks, link_size
-from .options import RETIMING, divided, flag, infill_alone, infill_model, parse_size
+from .options import RETIMING, as_only_model, divided, flag, infill_model, parse_size
 from .pipeline import Pipeline
 from .records import picture_hash
 from .settings import check_choices
@@ -47,7 +47,7 @@ def retimed(path: Path, options: dict[str, Any], progress: Progress) -> Video:
     record = {name: value for name in RETIMING["film"] if (value := getattr(request, name)) is not None}
     record |= {"source": path.absolute().name, "size": f"{size[0]}x{size[1]}", "version": __version__}
 
-    pipeline = Pipeline(infill_alone(choice)) if infill_model(choice) else None
+    pipeline = Pipeline(as_only_model(choice)) if infill_model(choice) else None
     links = replace(
         request, prompt=request.prompt or str(made_with.get("prompt", ANY_CHANGE)), progress=None, clean=None
     )

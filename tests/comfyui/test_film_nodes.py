@@ -50,6 +50,22 @@ def test_infill_joins_photos(host, adapters):
     assert_alike(film, Pipeline.from_pretrained("mini", infill="mini")(prompt, **OPTIONS, keyframe=PHOTOS).frames)
 
 
+def test_infill_keeps_what_the_sampler_kept_at_another_size(host):
+    mini = Mini(host)
+    frames, _ = mini.run(frames=3, width=0, height=0, keyframes=IMAGES[:1], keep=torch.tensor(MASK)[None].float())
+    film, _ = host.call(
+        "MagicInfill", **mini.inputs(None), vae=mini.vae, keyframes=frames, **OPTIONS, width=60, height=160
+    )
+    assert (film[:, 130:] == IMAGES[0, 130:, 30:90]).all()
+
+
+def test_a_chapter_follows_the_last_frame_of_a_resampled_clip(host, first_mini):
+    mini = Mini(host)
+    frames, samples = mini.run(positive=mini.encode(progress="reverse")[0], width=96, height=96, frames=16, steps=4)
+    following, _ = mini.run(previous_chapter={"samples": samples}, width=96, height=96, frames=16, steps=4)
+    assert (following[0] - frames[-1]).abs().mean() < (following[0] - frames[0]).abs().mean() / 2
+
+
 def test_a_long_film_lies_on_disk(host, monkeypatch):
     (footage,) = (module for name, module in sys.modules.items() if name.endswith(".nodes.footage"))
     _, in_memory = host.call("MagicVideoLength", frames=IMAGES, seconds=1, width=60)
