@@ -7,7 +7,7 @@ from magictime_core import Pipeline
 from magictime_core.weights.models import MINI
 from training.mini.captions import STAGES
 from training.mini.judge import judge
-from training.mini.scores import summary, trials
+from training.mini.scores import CURVES, summary, trials
 
 pytestmark = pytest.mark.slow
 SEEDS = range(500, 504)
@@ -28,18 +28,26 @@ def test_it_is_small():
 
 
 def test_each_subject_changes_the_right_way(mini):
-    for trial in trials(mini, SEEDS, "auto"):
+    results = trials(mini, SEEDS, "auto")
+    for trial in results:
         assert (trial.verdict.subject, trial.verdict.colour) == (trial.subject, trial.colour)
-        assert trial.verdict.change >= 0.7
+        assert trial.verdict.change >= 0.8
         assert trial.verdict.dusk and trial.verdict.fit > 0.9
+    scores = summary(results)
+    assert scores["change"].value >= 0.9 and scores["wobble"].value < 0.05 and scores["off"].value < 0.04
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_it_follows_a_curve(mini, curve):
+    assert summary(trials(mini, SEEDS, "auto", progress=curve, steps=5))["off"].value < 0.04
 
 
 def test_nothing_changes_without_adapter_t(without_t):
-    assert summary(trials(without_t, SEEDS, "auto", steps=5))["any change"].value < 0.15
+    assert summary(trials(without_t, SEEDS, "auto", steps=5))["any change"].value < 0.05
 
 
-def test_most_of_the_change_needs_the_tags(mini):
-    assert summary(trials(mini, SEEDS, "off"))["any change"].value < 0.5
+def test_nothing_changes_without_the_tags(mini):
+    assert summary(trials(mini, SEEDS, "off"))["any change"].value < 0.05
 
 
 def test_the_look_comes_from_the_adapters():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import films
 from benchmarks.directing import Case, change, chapters, jump
 
 pytestmark = pytest.mark.slow
@@ -39,3 +40,10 @@ def test_seams_do_not_show_and_colour_holds_over_five_chapters():
 def test_restyled_footage_keeps_its_own_change():
     backwards = CASES[0].truth[::-1]
     assert change(CASES[0].clip(restyle=backwards))["true change"] <= -0.7
+
+
+def test_infill_is_nearer_the_truth_than_optical_flow():
+    figures = {name: each for name, _, each in films.infill(Case(101))}
+    for measure in "from truth", "from nearest":
+        assert figures["token"][measure] < figures["flow"][measure]
+    assert figures["no token"]["from nearest"] < figures["flow"]["from nearest"]
