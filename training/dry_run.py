@@ -18,8 +18,8 @@ from magictime_core.video.read import probe, read_frames
 
 from .config import Config
 from .footage import Clip
+from .meter import counted
 from .model import Model
-from .progress import counted
 from .recipe import open_footage
 from .samples import clip_views, held_out_clips
 from .spans import shows_one_change

@@ -15,7 +15,7 @@ from magictime_core.errors import MagicTimeError
 
 from .checkpoints import restore_checkpoint, save_checkpoint
 from .config import Schedule
-from .progress import Meter, Reading
+from .meter import Meter, Reading
 
 Losses = Callable[[int], Iterable[Tensor]]  # a step's loss, in parts that add up over all processes
 READ_EVERY = 10  # reading the loss makes the CPU wait for the GPU, so most steps do not

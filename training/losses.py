@@ -18,7 +18,7 @@ from magictime_core.util.threads import ahead
 from .cache import Cache, digest, share_out
 from .cuda_graphs import GraphedLoss
 from .footage import Footage
-from .progress import counted
+from .meter import counted
 from .samples import Batch
 
 # The weight of the error that all frames of a clip share. It is mostly the guess at which scene this is, and would

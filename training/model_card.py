@@ -9,7 +9,7 @@ from magictime_core.util.ownership import BLANK_SEAL, is_sealed, seal
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from magictime_core.weights.summary import summarise
 
-from .progress import say
+from .meter import say
 from .record import CARD, Record, adapter_path
 
 # Without `files`, this is the card of version 1 to the letter, which is how an unedited one is known.

@@ -16,8 +16,8 @@ from magictime_core.errors import MagicTimeError
 from magictime_core.util.pages import write_page
 
 from .history import Snapshot
+from .meter import say
 from .model import Model
-from .progress import say
 from .record import PAGE, Record
 
 MAX_SHOWN = 24  # snapshots, beside those whose adapters are kept

@@ -23,12 +23,12 @@ from magictime_core.weights.kinds import AdapterKind
 from .cache import REHEARSAL, TEXT, Cache
 from .config import Config
 from .footage import Footage
+from .meter import say
 from .model import Model
 from .model_card import write_model_card
 from .network import wants_fsdp
 from .output import check_extension, check_folder, check_start, claim, drop_spent_checkpoints, remove_paths
 from .page import write_progress_page
-from .progress import say
 from .record import EVENT_FILES, LOGS, PAGE, RECORD, VERSION_1_SETTINGS, Record, adapter_path, footage_settings
 from .rehearsal import rehearsal_for
 from .samples import held_out_clips

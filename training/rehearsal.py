@@ -23,10 +23,10 @@ from . import network
 from .cache import REHEARSAL, Cache, digest, share_out, stamp
 from .config import Config
 from .footage import Clip, Footage, View
+from .meter import counted, say
 from .mini.captions import prompt
 from .mini.scenes import COLOURS, SUBJECTS
 from .model import Model
-from .progress import counted, say
 
 LEAST_USES = 8  # of a filmed clip
 DRAFT_FROM = 20  # steps; a model that takes fewer has none to spare

@@ -27,8 +27,8 @@ from magictime_core.video.read import probe
 from .cache import LATENTS, SCANS, Cache, digest, share_out
 from .config import Config
 from .footage import Clip, View
+from .meter import counted
 from .mirroring import may_mirror
-from .progress import counted
 
 ASPECTS = 9 / 16, 3 / 4, 4 / 3, 16 / 9
 THREADS = min(4, usable_cores())

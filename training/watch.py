@@ -23,10 +23,10 @@ from . import network
 from .adapters import new_lora
 from .history import Preview, Snapshot
 from .loop import is_due
+from .meter import Reading, say
 from .output import keep_adapters, remove_kept, remove_snapshot
 from .page import write_progress_page
 from .previews import Previewer
-from .progress import Reading, say
 from .record import Record
 
 if TYPE_CHECKING:

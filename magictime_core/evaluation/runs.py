@@ -12,7 +12,7 @@ from ..pipeline.batch import Job, generate_all
 from ..pipeline.options import divided, input_files, with_seed
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prompt_lists import Prompt
-from ..pipeline.video import Progress
+from ..pipeline.video import Bars
 from ..util.files import exclusive
 from ..util.ownership import not_ours, require_apart
 from ..video.clips import Clip
@@ -26,7 +26,7 @@ def generate_sets(
     prompts: Sequence[Prompt],
     out: Path,
     options: Mapping[str, Any],
-    progress: Progress,
+    progress: Bars,
     *,
     runs: int,
     overwrite: bool,

@@ -14,7 +14,7 @@ from .clips import unobserved
 from .options import ModelChoice, Request, input_files
 from .pipeline import Pipeline
 from .records import CIRCUMSTANCES, differences, read_record
-from .video import Progress
+from .video import Bars
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
 
 def generate_all(
-    jobs: Sequence[Job], progress: Progress, overwrite: bool, resume: bool, preview: Preview | None = None
+    jobs: Sequence[Job], progress: Bars, overwrite: bool, resume: bool, preview: Preview | None = None
 ) -> list[dict[str, Any]]:
     """The path, record and scores of each video that was made. All are checked before any model is downloaded."""
     pipelines = checked_pipelines(jobs, overwrite or resume)

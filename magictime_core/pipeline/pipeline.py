@@ -56,7 +56,7 @@ from .settings import (
     warnings_for,
     with_few_steps,
 )
-from .video import Progress, Video, tqdm_bars
+from .video import Bars, Video, tqdm_bars
 
 Use = Literal["clips", "ordinary clips", "links"]
 
@@ -165,7 +165,7 @@ class Pipeline:
     def fps(self, request: Request) -> float:
         return settings_for(replace(request, size=None), (self.infiller or self).spec).fps
 
-    def make(self, request: Request, observe: Observer, progress: Progress) -> Video:
+    def make(self, request: Request, observe: Observer, progress: Bars) -> Video:
         """The model's work is done when this returns. Interpolating and scaling wait until the frames are read."""
         self.check(request, steerable := self.is_steerable(request))
         self.check_length(request)
@@ -210,7 +210,7 @@ class Pipeline:
         curve: Curve | None,
         count: int | None,
         saved: SavedLinks,
-        progress: Progress,
+        progress: Bars,
     ) -> Reel:
         links = link_requests(reel, request, self.spec, curve, count)
         advance = progress("Infilling", steps_left(links, self.spec, saved))

@@ -17,7 +17,7 @@ from .options import RETIMING, as_only_model, divided, flag, infill_model, parse
 from .pipeline import Pipeline
 from .records import picture_hash
 from .settings import check_choices
-from .video import Progress, Video, counted, tqdm_bars
+from .video import Bars, Video, counted, tqdm_bars
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def retime(clip: str | Path, **options: Any) -> Video:
         return retimed(Path(clip).expanduser(), options, progress)
 
 
-def retimed(path: Path, options: dict[str, Any], progress: Progress) -> Video:
+def retimed(path: Path, options: dict[str, Any], progress: Bars) -> Video:
     if unknown := options.keys() - {"prompt", *RETIMING["film"], *RETIMING["infill"]}:
         raise MagicTimeError(f"retime has no option {min(unknown)}.")
     choice, request = divided({"seconds": SECONDS, "fps": SMOOTH_FPS} | options)
@@ -71,5 +71,5 @@ def retimed(path: Path, options: dict[str, Any], progress: Progress) -> Video:
     return replace(video, reel=pipeline.infill(reel, links, curve, count, saved, progress), when_shown=saved.delete)
 
 
-def watcher(progress: Progress) -> Watch:
+def watcher(progress: Bars) -> Watch:
     return lambda frames, total: counted(frames, progress("Scanning", total))

@@ -16,11 +16,11 @@ from ..video.clips import Quality
 from ..video.reel import Reel
 from ..video.write import check_output, write_video
 
-Progress = Callable[[str, int], Callable[..., object]]  # given a label and a total, it returns what advances a new bar
+Bars = Callable[[str, int], Callable[..., object]]  # given a label and a total, it returns what advances a new bar
 
 
 @contextmanager
-def tqdm_bars() -> Iterator[Progress]:
+def tqdm_bars() -> Iterator[Bars]:
     from tqdm.auto import tqdm
 
     def start(label: str, total: int) -> Callable[..., object]:
@@ -71,7 +71,7 @@ class Video:
         self.write(path, overwrite)
         return path
 
-    def write(self, path: Path, overwrite: bool, progress: Progress | None = None) -> None:
+    def write(self, path: Path, overwrite: bool, progress: Bars | None = None) -> None:
         """To a path that has been checked."""
         frames = counted(self, progress("Writing", len(self))) if progress and self.wanted is not None else self
         write_video(path, frames, self.fps, self.record, overwrite, self.quality)

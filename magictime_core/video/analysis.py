@@ -38,6 +38,8 @@ REASONS = {
     "still": "before or after the change",
 }
 
+Stream = Callable[[Sequence[int], Size], Iterable[np.ndarray]]  # gives frames by their rising numbers, at a size
+
 
 class Samples:
     """Thumbnails of a clip, gathered from a pass that is made anyway. Of a long clip, every n-th is kept."""
@@ -53,14 +55,18 @@ class Samples:
         places = {number: place for place, number in enumerate(self.numbers.tolist())}
         for number, frame in enumerate(frames):
             if number == 0:
-                scale = min(1, THUMBNAIL / max(frame.shape[:2]))
-                height, width = (max(SMALLEST, round(side * scale)) for side in frame.shape[:2])
+                width, height = thumbnail_size(frame)
                 self.thumbnails = np.zeros((len(places), height, width, 3), np.uint8)
             if number in places:
                 fits = frame.shape[:2] == (height, width)
                 small = frame if fits else Image.fromarray(frame).resize((width, height), Image.Resampling.BOX)
                 self.thumbnails[places[number]] = np.asarray(small)
             yield frame
+
+
+def thumbnail_size(frame: np.ndarray) -> Size:
+    height, width = (max(SMALLEST, round(side * min(1, THUMBNAIL / max(frame.shape[:2])))) for side in frame.shape[:2])
+    return width, height
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,12 +237,17 @@ def stream_clean(
     clip: Clip, analysis: Analysis | None, indices: Sequence[int], size: Size | None = None, reader: Reader = "pyav"
 ) -> Iterator[np.ndarray]:
     """`stream_frames`, levelled and aligned. Without an analysis, the frames are as they were shot."""
+    info, stream = probe(clip), lambda numbers, size: stream_frames(clip, size, numbers, reader)
+    return corrected(stream, info, analysis, indices, size or (info.width, info.height))
+
+
+def corrected(
+    stream: Stream, info: ClipInfo, analysis: Analysis | None, numbers: Sequence[int], size: Size
+) -> Iterator[np.ndarray]:
     if analysis is None:
-        return stream_frames(clip, size, indices, reader)
-    info = probe(clip)
-    size = size or (info.width, info.height)
-    frames = stream_frames(clip, analysis.source_size(info, size), indices, reader)
-    return (analysis.correct(frame, number, size) for frame, number in zip(frames, indices))
+        return iter(stream(numbers, size))
+    frames = stream(numbers, analysis.source_size(info, size))
+    return (analysis.correct(frame, number, size) for frame, number in zip(frames, numbers))
 
 
 def read_clean(clip: Clip, analysis: Analysis | None, indices: Sequence[int], size: Size | None = None) -> np.ndarray:

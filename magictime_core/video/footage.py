@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .analysis import Analysis, analyse_thumbnails
+from .analysis import Analysis, Stream, analyse_thumbnails, corrected
 from .clips import Clip, ClipInfo, Size
 from .extract import Cascade
 from .matching import matched
@@ -30,7 +30,7 @@ class Footage:
 
     info: ClipInfo
     scanned: Callable[[Cascade, dict[int, str]], Iterable[np.ndarray]]
-    stream: Callable[[Sequence[int], Size], Iterable[np.ndarray]]
+    stream: Stream
 
     @classmethod
     def of(cls, clip: Clip) -> "Footage":
@@ -54,10 +54,7 @@ class Chosen:
         return len(self.numbers)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        if (analysis := self.analysis) is None:
-            return iter(self.footage.stream(self.numbers, self.size))
-        frames = self.footage.stream(self.numbers, analysis.source_size(self.footage.info, self.size))
-        return (analysis.correct(frame, number, self.size) for frame, number in zip(frames, self.numbers))
+        return corrected(self.footage.stream, self.footage.info, self.analysis, self.numbers, self.size)
 
 
 def plain_reel(footage: Footage, size: Size) -> Reel:

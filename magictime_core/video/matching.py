@@ -7,12 +7,11 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from .align import IDENTITY, LEAST_BUMP, LUMA, RADIUS, is_explained, register, warp
+from .analysis import thumbnail_size
 from .cleaning import cells_of
-from .cuts import THUMBNAIL
 from .exposure import light_on_background, relit, white_points
 
 MOST_ZOOM = 0.2  # a camera in the hand is never as far away twice
-SMALLEST = 24  # pixels on a thumbnail's side
 EDGE = 1  # pixels of a thumbnail, over which a moved picture fades into the one before
 
 
@@ -41,5 +40,4 @@ def matched_to(earlier: np.ndarray, picture: np.ndarray) -> np.ndarray:
 
 
 def thumbnail(picture: np.ndarray) -> np.ndarray:
-    width, height = (max(SMALLEST, round(side * THUMBNAIL / max(picture.shape[:2]))) for side in picture.shape[1::-1])
-    return np.asarray(Image.fromarray(picture).resize((width, height), Image.Resampling.BOX))
+    return np.asarray(Image.fromarray(picture).resize(thumbnail_size(picture), Image.Resampling.BOX))

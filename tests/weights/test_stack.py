@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,12 +15,12 @@ from magictime_core.util.hashing import sha256
 from magictime_core.weights import fingerprint as fingerprints
 from magictime_core.weights import release
 from magictime_core.weights.adapter import Adapter, LoRA
-from magictime_core.weights.adapter_files import write_adapter
+from magictime_core.weights.adapter_files import read_adapter, write_adapter
 from magictime_core.weights.bases import Base, describe_base, public_name, resolve_base
 from magictime_core.weights.card import ModelCard
 from magictime_core.weights.fingerprint import fingerprint
 from magictime_core.weights.kinds import ADAPTER_KINDS, MODEL_PARTS
-from magictime_core.weights.models import MINI, own_adapters, write_card
+from magictime_core.weights.models import FIRST_MINI, MINI, own_adapters, write_card
 from magictime_core.weights.sources import Source, parse_source
 from magictime_core.weights.stack import choose_adapters, kinds_to_fill, starting_adapters
 from tests.weights.samples import checkpoint_tensors, factors, save, swift_folder
@@ -213,3 +214,19 @@ def test_folders_of_adapters_and_of_diffusers_have_fingerprints_too(tmp_path):
     assert fingerprint(tmp_path / "wan") == before[0]
     save(tmp_path / "wan/transformer/model.safetensors", {"a": torch.zeros(1)})
     assert fingerprint(tmp_path / "wan") != before[0] and fingerprint(trained("mine", {}, ["text"]).path) != before[1]
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_adapters_that_continue_minis_go_with_those_that_they_were_trained_on(tmp_path, first):
+    own = own_adapters(FIRST_MINI if first else "mini")
+    trained = replace(
+        read_adapter(own["temporal"], "temporal"), base=describe_base("mini", start_from="mini", first_mini=first)
+    )
+    for name in "ab":
+        write_adapter(tmp_path / f"{name}.safetensors", trained)
+    applied = choose_adapters("mini", [Source(tmp_path / f"{name}.safetensors") for name in "ab"])
+    assert [(each.path, each.strength) for each in applied if tmp_path not in each.path.parents] == [
+        (own["spatial"], 1),
+        (own["temporal"], -1),
+        (own["text"], 1),
+    ]

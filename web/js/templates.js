@@ -2,7 +2,7 @@
 import { api } from "../../../scripts/api.js";
 
 const PACK = decodeURIComponent(new URL(import.meta.url).pathname.split("/").at(-3));
-const FIRST = ["mini", "release-realistic-vision", "release-toonyou", "release-rcnz-cartoon"];
+const FIRST = ["mini", "release-realistic-vision", "film-from-photos", "film-from-a-recording", "keyframes-filled-in-by-wan"];
 
 const rank = (name) => (FIRST.includes(name) ? FIRST.indexOf(name) : FIRST.length);
 const listTemplates = api.getWorkflowTemplates;
