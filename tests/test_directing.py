@@ -76,8 +76,8 @@ def test_a_photo_with_a_tag_of_the_wrong_type_is_still_turned_upright(tmp_path):
     assert picture[:, 0].min() > 200 and picture[:, -1].max() < 50
 
 
-def test_stages_that_all_say_the_same_give_the_plain_clip(mini):
-    staged = "a flower: red -> red @20% -> red"
+def test_stages_that_all_say_the_same_give_the_plain_clip(first_mini):
+    mini, staged = Pipeline.from_pretrained("mini"), "a flower: red -> red @20% -> red"
     assert gap(clip_of(mini, staged), clip_of(mini, "a flower, red")) <= 1
     assert gap(clip_of(mini, "a red flower -> a blue tower"), clip_of(mini, "a blue tower -> a red flower")) > 10
     assert gap(clip_of(mini, staged, official=True), clip_of(mini, staged)) > 1

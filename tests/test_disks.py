@@ -12,8 +12,9 @@ import pytest
 
 from magictime_core.cli.evaluate import evaluate
 from magictime_core.errors import MagicTimeError
+from magictime_core.video.clips import WRITTEN_SUFFIXES
 from magictime_core.video.recordings import find_clips
-from magictime_core.video.write import SUFFIXES, write_video
+from magictime_core.video.write import write_video
 from tests.dataset.footage import by_file, run, save, shot
 from tests.harness.comfyui import ROOT
 from tests.harness.limits import full_beyond
@@ -40,7 +41,7 @@ def refuse(number):
     return refused
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", [*WRITTEN_SUFFIXES, ""])
 def test_a_full_disk_keeps_the_earlier_clip_and_leaves_nothing(tmp_path, suffix):
     path, noise = tmp_path / f"clip{suffix}", np.random.default_rng(0).integers(256, size=(6, 96, 96, 3), dtype="u1")
     write_video(path, noise[:2, :16, :16], 8)

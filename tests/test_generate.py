@@ -261,7 +261,10 @@ def test_a_vae_that_overflows_in_half_precision_is_retried_in_float32():
 def test_a_folder_of_adapters_knows_its_model(mini, tmp_path):
     temporal = read_adapter(find_adapters(MINI)["temporal"], "temporal")
     for others, strengths in ("keep", {}), ("none", {"spatial_strength": 0, "text_strength": 0}):
-        write_adapter(tmp_path / "t.safetensors", replace(temporal, base={"model": "mini", "adapters": others}))
+        write_adapter(
+            tmp_path / "t.safetensors",
+            replace(temporal, base={"model": "mini", "adapters": others, "mini_adapters": "2"}),
+        )
         wanted = clip_of(Pipeline.from_pretrained("mini", **strengths))
         assert np.array_equal(clip_of(Pipeline.from_pretrained(adapters=tmp_path)), wanted)
 

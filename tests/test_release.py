@@ -5,7 +5,7 @@ import torch
 
 from magictime_core.backbones.sd15.autoencoder import Autoencoder
 from magictime_core.backbones.sd15.motion import MotionNetwork
-from magictime_core.backbones.sd15.text import text_encoder
+from magictime_core.backbones.sd15.text import TextEncoder
 from magictime_core.backbones.sd15.unet import UNet
 from magictime_core.weights import release
 from magictime_core.weights.adapter import weighted_layers
@@ -32,7 +32,7 @@ def fetch(file):
 
 
 def empty(part):
-    build = {"denoiser": UNet, "motion": MotionNetwork, "vae": Autoencoder, "text_encoder": text_encoder}[part]
+    build = {"denoiser": UNet, "motion": MotionNetwork, "vae": Autoencoder, "text_encoder": TextEncoder}[part]
     with torch.device("meta"):
         return build(Architecture())
 

@@ -288,6 +288,7 @@ class Pipeline:
             if self.infiller not in (None, self) and self.spec.family == "sd15"
             else choice.text_encoder,
         )
+        backbone.spec = self.spec  # with the defaults of any few-step file
         backbone.cpu_offload = backbone.device.type == "cuda"
         return backbone
 

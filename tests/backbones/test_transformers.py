@@ -209,7 +209,7 @@ def test_an_optional_image_of_any_size_steers_the_clip(small, model, image):
         ("wan2.1-1.3b", {"frames": 16}, "makes 1, 5, 9 and so on up to 1025 frames, not 16"),
         ("cogvideox-2b", {"frames": 13}, "1, 9, 17"),
         ("open-sora-plan", {"frames": 69}, "up to 65"),
-        ("wan2.2-5b", {"size": 48}, "multiples of 32"),
+        ("wan2.2-5b", {"size": 48, "upscale": 1}, "multiples of 32"),
         ("cogvideox-2b", {"prompt": "a bud -> a flower"}, "cannot use stages"),
         ("wan2.2-5b", {"start_image": START, "end_image": END}, "takes no end image"),
         ("wan2.1-i2v-14b", {"start_image": START, "end_image": END}, "takes no end image"),

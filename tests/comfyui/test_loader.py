@@ -12,6 +12,7 @@ from magictime_core.diffusion.schedules import Discrete
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.adapter import Adapter, LoRA
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
+from magictime_core.weights.bases import describe_base
 from magictime_core.weights.kinds import ADAPTER_KINDS
 from magictime_core.weights.models import locate
 from tests.harness.workflows import NO_FILES, error
@@ -180,7 +181,7 @@ def test_a_second_change_stacks_with_default_inputs(host, mini, files, folder):
 def test_an_adapter_that_was_trained_on_from_the_models_own_does_not_repeat_it(host, mini, files, folder):
     own = read_adapter(files.adapters["temporal"], "temporal")
     more = {name: replace(change, scale=1.25 * change.scale) for name, change in own.layers.items()}
-    write_adapter(folder / "more.safetensors", replace(own, layers=more, base={"model": "mini", "adapters": "keep"}))
+    write_adapter(folder / "more.safetensors", replace(own, layers=more, base=describe_base("mini", start_from="mini")))
     stacked = mini.latents(second_loader(host, mini, temporal_adapter="more.safetensors"))
     assert error(stacked, result(mini, temporal_strength=1.25)) < 1e-4
 
@@ -188,7 +189,9 @@ def test_an_adapter_that_was_trained_on_from_the_models_own_does_not_repeat_it(h
 @pytest.mark.parametrize(("base", "others"), [("none", "none"), ("keep", "mini")])
 def test_auto_adds_the_models_adapters_only_beside_those_trained_with_them(mini, files, folder, base, others):
     own = read_adapter(files.adapters["temporal"], "temporal")
-    write_adapter(folder / f"{base}.safetensors", replace(own, base={"model": "mini", "adapters": base}))
+    write_adapter(
+        folder / f"{base}.safetensors", replace(own, base=describe_base("mini", start_from="mini") | {"adapters": base})
+    )
     found = result(mini, **dict.fromkeys(NO_FILES, "auto") | {"temporal_adapter": f"{base}.safetensors"})
     assert torch.equal(found, result(mini, spatial_adapter=others, text_adapter=others))
 

@@ -113,7 +113,10 @@ def test_a_stock_sampler_warns_too(host, mini, warned):
 def test_a_clip_that_bypasses_the_loader(host, mini, warned, sampler):
     getattr(mini, sampler)(positive=mini.encode(clip=mini.base_clip)[0], steps=1)
     assert "Connect the CLIP output" in warned()
-    getattr(mini, sampler)(positive=host.call("CLIPTextEncode", clip=mini.base_clip, text=PROMPT)[0], steps=1)
+    stock = host.call("CLIPTextEncode", clip=mini.base_clip, text=PROMPT)[0]
+    getattr(mini, sampler)(positive=stock, steps=1)
+    assert not warned()  # the progress token brings the change
+    getattr(mini, sampler)(mini.adapted(temporal_adapter="none")[0], positive=stock, steps=1)
     assert 'begins with "metamorphic, time-lapse"' in warned()
 
 

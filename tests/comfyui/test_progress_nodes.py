@@ -53,7 +53,7 @@ def test_the_stock_sampler_follows_the_curve_on_both_routes(mini, token_file):
     assert error(mini.stock_latents(model, positive=even), tuned) > 1e-2
     stock = mini.host.call("CLIPTextEncode", clip=clip, text=f"{TAGS}, {PROMPT}")[0]
     torch.testing.assert_close(mini.stock_latents(model, positive=stock), mini.stock_latents(model, positive=even))
-    with pytest.raises(MagicTimeError, match=r"^progress needs an adapter T"):
+    with pytest.raises(MagicTimeError, match="an adapter T that learned progress"):
         mini.stock_latents(mini.adapted(temporal_adapter="none")[0], positive=reverse)
 
 

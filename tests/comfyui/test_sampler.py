@@ -57,14 +57,14 @@ def test_one_seed_gives_one_clip_whatever_ran_before(mini):
 @pytest.mark.parametrize(("width", "height"), [(64, 64), (200, 136), (1024, 64), (64, 1024), (1024, 1024)])
 def test_sizes(mini, width, height):
     count = 1 if width == height == 1024 else 2
-    frames, latents = mini.run(width=width, height=height, frames=count, steps=1, cfg=1.0)
+    frames, latents = mini.run(width=width, height=height, frames=count, steps=1, cfg=1.0, upscale=1)
     assert frames.shape == (count, height, width, 3) and latents.shape == (count, 4, height // 8, width // 8)
     assert 0 <= frames.min() < frames.max() <= 1
 
 
 @pytest.mark.parametrize(
     ("inputs", "message"),
-    [({"frames": 33}, "Magic Video Length"), ({"width": 100}, "multiples of 8")],
+    [({"frames": 33}, "Magic Video Length"), ({"width": 100, "upscale": 1}, "multiples of 8")],
     ids=["frames", "size"],
 )
 def test_a_clip_that_cannot_be_made_is_refused(mini, inputs, message):

@@ -19,7 +19,7 @@ from training.mini.scenes import SIZE
 @pytest.fixture(autouse=True)
 def little_footage(monkeypatch):
     for module in ablations, cli:
-        monkeypatch.setattr(module, "built_in_footage", lambda *_: built_in_footage(2))
+        monkeypatch.setattr(module, "built_in_footage", lambda *_, **__: built_in_footage(2))
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def repeated(x: Tensor, count: int) -> Tensor:
 
 def through_factors(x: Tensor, layer: Layer) -> bool:
     """Whether to call a layer that is in training. A CPU is slow to merge its LoRA, and to take a whole gradient."""
-    return x.is_cpu and "forward" in vars(layer)
+    return x.is_cpu and torch.is_grad_enabled() and "forward" in vars(layer)
 
 
 class Forward:
