@@ -19,7 +19,7 @@ from magictime_core.video.clips import Clip
 from magictime_core.video.read import stream_frames
 from magictime_core.video.write import read_settings, write_video
 from magictime_core.weights.adapter_files import read_adapter, write_adapter
-from magictime_core.weights.models import MINI
+from magictime_core.weights.models import FIRST_MINI, MINI
 from tests.test_generate import PROMPT, QUICK, SMALL, generate
 from training.mini.footage import example
 
@@ -123,7 +123,7 @@ def test_resuming_refuses_by_name_whatever_would_mix_clips(home):
     assert remade == [1, 0]
 
 
-def test_a_clip_of_the_first_release_is_made_again_and_resumed(first_mini, tmp_path):
+def test_a_clip_of_the_first_release_is_made_again_and_resumed(tmp_path):
     old = FIXTURES / "generated-1"
     generate("--from", old, "--out", tmp_path / "again")
     assert np.abs(frames_at(tmp_path / "again").astype(int) - frames_at(old)).max() <= 1
@@ -131,8 +131,7 @@ def test_a_clip_of_the_first_release_is_made_again_and_resumed(first_mini, tmp_p
     arguments = [
         r"a red flower blooms \(slowly\)",
         *QUICK,
-        "--seed",
-        3,
+        *("--seed", 3, "--adapters", FIRST_MINI),
         "--out",
         tmp_path / "copy",
         "--resume",

@@ -13,7 +13,8 @@ from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.files import check_version, read_text
 from magictime_core.weights.bases import base_of, model_and_checkpoint, resolve_base
-from magictime_core.weights.kinds import ADAPTER_KINDS, AdapterKind
+from magictime_core.weights.kinds import ADAPTER_KINDS, CARD_FILE, AdapterKind
+from magictime_core.weights.models import card_of, folder_named
 
 FORMAT = 2  # which made `progress` the default recipe
 MAX_CONFIG_BYTES = 1 << 16
@@ -240,8 +241,15 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
+def has_minis_sizes(model: str) -> bool:
+    folder = folder_named(model)
+    return (
+        bool(folder and (folder / CARD_FILE).is_file()) and card_of(model).architecture == card_of("mini").architecture
+    )
+
+
 def default_preset(model: object) -> str:
-    if model == "mini":
+    if has_minis_sizes(str(model)):
         return "mini"
     import torch
 

@@ -16,10 +16,10 @@ from ..errors import MagicTimeError
 from ..util.hashing import digest, sha256
 from ..video.clips import Clip
 from ..video.write import read_settings
-from ..weights.bases import find_named, public_name
-from ..weights.fingerprint import fingerprint, remember
+from ..weights.bases import places, public_name
+from ..weights.fingerprint import fingerprint, remember, weights_of
 from ..weights.kinds import HUB_NAME
-from ..weights.models import BUILT_IN_MODELS
+from ..weights.models import BUILT_IN_MODELS, FIRST_MINI
 from ..weights.sources import Source, parse_source
 from .options import FLOW, OPTIONS, PICTURES, Keyframe, ModelChoice, Request, flag, parse_keyframe, parsed
 
@@ -99,7 +99,17 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     texts = {"prompt": plain(old["prompt"].removeprefix(f"{TAGS}, "))}
     texts |= {"negative": plain(old["negative"])} if "negative" in old else {}
     chapters = {"then": list(map(plain, old["then"]))} if "then" in old else {}
-    return old | texts | chapters | {"tags": "on" if tagged else "off", "tagged": tagged}
+    return unspoken(old) | old | texts | chapters | {"tags": "on" if tagged else "off", "tagged": tagged}
+
+
+def unspoken(old: Mapping[str, Any]) -> dict[str, Any]:
+    """What version 1 did without recording it, and what takes an option now."""
+    record: dict[str, Any] = {"clean": False} if "start_image" in old and "end_image" in old else {}
+    if old.get("model") in BUILT_IN_MODELS and old.get("preset") != "draft":
+        record |= {"solver": "ddim", "defaults": ["solver"]}
+    if old.get("model") == "mini" and "adapters" not in old:
+        record |= {"adapters": [public_name(FIRST_MINI)], "hashes": {"adapters": fingerprint(Path(FIRST_MINI))}}
+    return record
 
 
 def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,6 +121,7 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     # release's defaults must be spelt out.
     free = record.get("version") == __version__ or DECIDE_DEFAULTS & {*given}
     skipped = [*given, *CIRCUMSTANCES, *(record.get("defaults", ()) if free else ())]
+    skipped += ["adapters"] * ("model" in given and is_first_mini(record.get("hashes", {}).get("adapters")))
     options: dict[str, Any] = {"prompt": record["prompt"]}
     if "version" not in record and not {"size", "model"} & {*given}:
         options["upscale"] = 1  # version 1 generated every size as it was asked for
@@ -132,6 +143,10 @@ def options_of(clip: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
+def is_first_mini(hashed: object) -> bool:
+    return hashed == fingerprint(Path(FIRST_MINI))
+
+
 def is_published(option: str, name: str) -> bool:
     built_in = name.lower() in (*BUILT_IN_MODELS, *TRANSFORMERS, FLOW)
     return option in ("model", "infill", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
@@ -140,11 +155,15 @@ def is_published(option: str, name: str) -> bool:
 def found(clip: Path, option: str, name: str, expected: str, model: str | Path | None) -> Path:
     """Failing a file with the `expected` hash, any of its name will do: what differs is reported."""
     near = [clip.parent, clip.absolute().parent.parent, *([Path(model).parent] if model else [])]
-    for wanted in expected, "":
-        if path := find_named(Path(name).name, wanted, near):
-            log.info(f"Using {path} as {flag(option)}.")
-            return path
-    raise MagicTimeError(f"{clip} was made with {name}, which is not beside it or here. Give it as {flag(option)}.")
+    named = [Path(FIRST_MINI)] if is_first_mini(expected) else places(Path(name).name, near)
+    # A folder of clips is often named after the adapters that made them, and a restyled clip after its source.
+    paths = [path for path in named if path.exists() and not path.samefile(clip)]
+    paths = [path for path in paths if option in PICTURES or path.is_file() or weights_of(path)]
+    if not paths:
+        raise MagicTimeError(f"{clip} was made with {name}, which is not beside it or here. Give it as {flag(option)}.")
+    path = next((path for path in paths if expected and fingerprint(path) == expected), paths[0]).absolute()
+    log.info(f"Using {path} as {flag(option)}.")
+    return path
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
@@ -156,14 +175,17 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str
         changed = sorted(name for name in names if old["hashes"].get(name) != new["hashes"].get(name))
         files = {name: f"the {name.replace('_', ' ')} has other contents" for name in changed}
     else:
-        old = completed(old, new)
-        unknown = "version 0.1 kept no hashes, so the adapters may have been trained again"
-        files = {"adapters": unknown} if "adapters" in old else {}
-    return files | {
+        old, files = completed(old, new), {}
+        if "adapters" in old and "hashes" not in old:
+            files["adapters"] = "version 0.1 kept no hashes, so the adapters may have been trained again"
+    options = {
         name: f"{name} was {old.get(name, 'not set')!s:.60}, and is now {new.get(name, 'not set')!s:.60}"
         for name in ("prompt", "tagged", *OPTIONS, "version")
         if old.get(name) != new.get(name)
     }
+    if old.get("version") == "0.1" and "hashes" in old and new["model"] == "mini" and "adapters" not in new:
+        options["adapters"] = f'mini has new adapters, and those of version 0.1 are --adapters "{FIRST_MINI}"'
+    return files | options
 
 
 def completed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,6 +205,8 @@ def report_differences(clip: Path, record: Mapping[str, Any], given: Collection[
     old = read_record(clip)
     if "version" not in old and "shift" in record and "shift" not in given:
         log.warning(f"{clip} is from version 0.1, which took --shift from the model's scheduler_config.json.")
+    if "version" not in old and "seconds" in old:
+        log.warning(f"{clip} is from version 0.1, in which --seconds did not even out the pace.")
     if old.pop("first_seed", None) is not None:
         old["best_of"] = 1
     followers = old.get("defaults", ()) if DECIDE_DEFAULTS & {*given} else ()

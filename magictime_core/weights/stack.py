@@ -65,7 +65,7 @@ def kinds_to_fill(model: str, files: Collection[Path]) -> list[AdapterKind]:
 
 def filler(model: str, files: Collection[Path]) -> str:
     """Whose adapters fill those kinds."""
-    return owner_in(base_of(min(files)), model) if files else model
+    return FIRST_MINI if any(owner_in(base_of(file), model) == FIRST_MINI for file in files) else model
 
 
 def expects_own(model: str, file: Path) -> bool:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
+from magictime_core.weights.models import card_of, write_card
 from tests.harness.limits import memory_cap, sparse_file
 from tests.training.fixtures import ROOT
 from training.config import PRESETS, Config, SpatialStage, load_config, parse_assignments
@@ -119,3 +120,11 @@ def test_any_text_gives_settings_or_one_message(tmp_path, pairs):
 def test_the_reference_names_every_setting():
     reference = (ROOT / "docs/training-configuration.md").read_text(encoding="utf-8")
     assert [name for name in [*Config.model_fields, *SpatialStage.model_fields] if f"`{name}`" not in reference] == []
+
+
+def test_a_model_folder_of_minis_sizes_gets_its_preset(tmp_path):
+    write_card(tmp_path, card_of("mini"))
+    config = load_config(None, {"model": str(tmp_path), "data": "clips"})
+    assert (config.model, config.preset) == (str(tmp_path), "mini")
+    write_card(tmp_path, card_of("sd15"))
+    assert load_config(None, {"model": str(tmp_path), "data": "clips"}).preset in ("8gb", "24gb")
