@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from .analysis import Analysis, Stream, analyse_thumbnails, corrected
 from .clips import Clip, ClipInfo, Size
 from .extract import Cascade
 from .matching import matched
-from .pace import needed_frames
+from .pace import SIDE, needed_frames, path_lengths, without_jolts
+from .pictures import at_most
 from .progress import MOMENTS
 from .read import probe, stream_frames
 from .reel import Reel
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 LARGEST = 2160  # the shorter side of a film that takes its size from a recording
 HANDFUL = 12  # fewer pictures show no trend, by which to tell a bump from a pan or a visitor from the change
+SPARSE = 0.75  # with fewer of its own frames than this, a film is mostly interpolated, and retiming it costs nothing
 
 Watch = Callable[[Iterable[np.ndarray], int], Iterable[np.ndarray]]  # shows the progress of a pass over so many frames
 
@@ -81,6 +83,8 @@ def recording_reel(footage: Footage, size: Size, wanted: np.ndarray, clean: bool
         )
         rows = rows[needed]
     frames = Chosen(footage, analysis.numbers[rows].tolist(), reading_size(info, size), analysis if clean else None)
+    if progress is not None and len(rows) < SPARSE * len(np.unique(wanted)):
+        progress = without_jolts(progress, path_lengths(replace(frames, size=at_most(frames.size, SIDE))), wanted)
     return Reel(Spool(frames) if progress is None else frames, size, progress=progress)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from .pictures import at_most, fit_frame
 
 SIDE = 128  # of the pictures on which change is measured
+FASTEST = 1.5  # times the mean speed, at which a recording may visibly change
 LEAST_STEP = 1e-4  # levels; so that a clip in which nothing changes plays evenly
 
 
@@ -59,3 +60,12 @@ def needed_frames(progress: np.ndarray, doubts: np.ndarray, wanted: np.ndarray) 
     crowded = (np.diff(filled, prepend=-1) == 1) & (np.diff(filled, append=len(levels)) == 1)
     crowded[[0, -1]] = True
     return order[firsts], np.where(crowded, levels[filled], progress[order[firsts]])
+
+
+def without_jolts(progress: np.ndarray, lengths: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`progress`, with more time for the gaps in which much changes that is no progress, such as a patch of sun."""
+    shown = (progress[1:] > wanted.min()) & (progress[:-1] < wanted.max())
+    times, steps = np.diff(progress), np.diff(lengths)[shown]
+    shares = np.maximum(times[shown] / times[shown].sum(), steps / steps.sum() / FASTEST)
+    times[shown] = shares / shares.sum() * times[shown].sum()
+    return np.append(0, times.cumsum())
