@@ -9,13 +9,16 @@ from magictime_core import Pipeline, retime
 from magictime_core.backbones.catalogue import TRANSFORMERS, spec_of
 from magictime_core.errors import MagicTimeError
 from magictime_core.pipeline import clips
+from magictime_core.pipeline.infill import SavedLinks
 from magictime_core.pipeline.inputs import framed
 from magictime_core.pipeline.options import Request, keyframes_of
 from magictime_core.pipeline.plan import plan_for
 from magictime_core.pipeline.settings import with_few_steps
+from magictime_core.video.score.measure import measure
 from magictime_core.video.write import read_settings, write_video
 from magictime_core.weights.few_step import FewStep
 from magictime_core.weights.release import model_folders
+from tests.harness.limits import full_beyond
 from tests.test_directing import QUICK, frames_at, gap, round_trip
 from tests.test_generate import PROMPT, SMALL, clip_of, generate
 from training.mini.footage import example
@@ -148,6 +151,27 @@ def test_a_stopped_film_goes_on_from_its_last_link(photos, requests, monkeypatch
     resumed = Pipeline.from_pretrained("mini", infill="mini")(PROMPT, **SMALL).frames
     assert len(requests) == 9 and not list((model_folders()[-1] / "links").iterdir())
     assert np.array_equal(resumed[[0, -1]], frames_at(tmp_path / "whole")[[0, -1]]) and len(resumed) == 10
+
+
+def test_a_full_disk_is_named_and_a_link_that_was_cut_short_is_made_again(tmp_path):
+    saved, link = SavedLinks(tmp_path / "links"), np.ones((4, 64, 64, 3), np.uint8)
+    with full_beyond(9000), pytest.raises(MagicTimeError, match=r"Cannot write .*0.npy: File too large"):
+        saved.get(0, lambda: link)
+    saved.get(0, lambda: link)
+    for length in 9000, 0:
+        saved.path(0).write_bytes(saved.path(0).read_bytes()[:length])
+        assert np.array_equal(saved.get(0, lambda: link), link)
+    assert np.array_equal(saved.get(0, pytest.fail), link)
+
+
+def test_a_prompt_is_warned_of_once_for_all_its_links(photos, caplog):
+    Pipeline.from_pretrained("mini", infill="mini")("a flower", keyframe=photos[:3], frames=3, steps=1, size=64)
+    assert caplog.text.count("names none of mini's colours") == 1
+
+
+def test_a_video_has_the_score_of_its_frames_and_an_empty_infill_is_flow():
+    video = Pipeline.from_pretrained("mini", infill="")(PROMPT, **SMALL, seconds=1)
+    assert video.score == measure(video.frames).score > 0
 
 
 @pytest.mark.slow

@@ -94,7 +94,7 @@ def build(
         return
     results.print(f"Videos: {summary.videos:,}\nClips: {summary.clips:,}\nRejected: {_reasons(summary) or 'none'}")
     if summary.uncaptioned:
-        results.print(f"Without a caption, as a camera's file name says nothing: {summary.uncaptioned:,}")
+        results.print(f"Clips that need a caption: {summary.uncaptioned:,}")
         results.print(f"Type captions under `name` in {out / 'clips.csv'}, or train with --caption.")
     if dry_run:
         results.print(f"A build would send {summary.requests:,} requests with {summary.images:,} images.")

@@ -41,15 +41,15 @@ def extract(
     from ..video.analysis import Samples, read_clean, stream_clean
     from ..video.chart import THUMBNAIL, check_chart, draw_chart, shown_frames, write_chart
     from ..video.choice import check_count
-    from ..video.clips import Clip
     from ..video.read import probe, size_within
+    from ..video.recordings import recording_in
     from ..video.write import check_output, write_video
 
     check_count(count)
     finder = extractor.Cascade(cascade, difference, similarity, clip_model or extractor.CLIP_MODEL)
-    clip = Clip(video)
+    clip = recording_in(video)
     info = probe(clip)
-    require_apart([out, chart], [video, *clip.files()])
+    require_apart([out, chart], [video, clip.path, *clip.files()])
     if out:
         check_output(out, overwrite)
     if chart:

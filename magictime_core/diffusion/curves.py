@@ -69,11 +69,13 @@ def parse_curve(text: str) -> Curve:
 
 def parse_moments(text: str, count: int) -> Sequence[float | None]:
     """Percentages for `count` keyframes, as in "0%, 30%, 100%". An empty text gives none of them a moment."""
-    words = re.findall(r"[^\s,;%@>→-]+", text)
+    words = re.findall(r"[^\s,;%@]+", ARROW.sub(" ", text))
     if not words:
         return [None] * count
     if len(words) != count or not all(NUMBER.fullmatch(word) and float(word) <= 100 for word in words):
         raise MagicTimeError(f'moments needs a percentage for each of the {count} keyframes, not "{text[:60]}".')
+    if "%" not in text and 0 < max(map(float, words)) <= 1:
+        raise MagicTimeError(f'moments takes percentages, such as "0%, 50%, 100%", not fractions: "{text[:60]}".')
     return [float(word) / 100 for word in words]
 
 

@@ -1,5 +1,6 @@
 """Frames between keyframes, made by a model that is given both ends of each gap. Such a clip is a link."""
 
+import io
 import logging
 import math
 import shutil
@@ -56,11 +57,11 @@ class SavedLinks:
         return self.folder / f"{gap}.npy"
 
     def get(self, gap: int, make: Callable[[], np.ndarray]) -> np.ndarray:
-        if self.path(gap).exists():
+        with suppress(FileNotFoundError, EOFError, ValueError):  # a power cut can leave a file short
             return np.load(self.path(gap))
-        link = make()
+        np.save(content := io.BytesIO(), link := make())  # NumPy's own writing gives no cause when a disk is full
         with atomic(self.path(gap)) as scratch:
-            np.save(scratch, link)
+            scratch.write_bytes(content.getbuffer())
         return link
 
     def delete(self) -> None:

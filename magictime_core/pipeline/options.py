@@ -17,6 +17,7 @@ from ..diffusion.curves import POINT, spread
 from ..diffusion.prompts import TagChoice
 from ..diffusion.steps import Preset, SolverName
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from ..video.clips import Quality
 from ..weights.kinds import CARD_FILE
 from ..weights.sources import Source, adapters_in, parse_source
@@ -54,7 +55,7 @@ def parse_keyframe(given: Any) -> Keyframe:
         picture, moment = str(picture)[: match.start()].rstrip(), percent / 100 if match[2] else math.nan
     if moment is not None and not (isinstance(moment, Real) and 0 <= float(moment) <= 1):
         raise MagicTimeError(f"A --keyframe needs a moment from @0% to @100%, or in Python from 0 to 1: {given!s:.80}.")
-    return Keyframe(Path(picture).expanduser() if isinstance(picture, str) else picture, moment)
+    return Keyframe(expanded(picture) if isinstance(picture, str) else picture, moment)
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,18 @@ class ModelChoice:
     style: str | None = option(str, MODEL, "RealisticVision (the default), ToonYou or RcnzCartoon.")
     checkpoint: Path | None = option(Path, MODEL, "Your own SD1.5 checkpoint.")
     vae: str | None = option(str, MODEL, "A VAE in place of the model's: a file, or a hub repository.")
-    text_encoder: str | None = option(str, MODEL, "A video transformer's text encoder: likewise.")
-    adapters: Sequence[Source] = option(list[str], MODEL, "FOLDER_OR_FILE[@STRENGTH], as trained. Repeatable.", ())
-    lora: Sequence[Source] = option(list[str], MODEL, "FILE[@STRENGTH]: an ordinary LoRA. Repeatable.", ())
+    text_encoder: str | None = option(str, MODEL, "A video transformer's text encoder: a file, or a hub repository.")
+    adapters: Sequence[Source] = option(
+        list[str], MODEL, "What the trainer wrote; mine@0.5 sets a strength. Repeatable.", ()
+    )
+    lora: Sequence[Source] = option(list[str], MODEL, "An ordinary LoRA; FILE@0.5 sets a strength. Repeatable.", ())
     infill: str | None = option(
         str, FILM, "What makes the frames between keyframes: flow (the default), a model, or adapters."
     )
-    spatial_strength: float = option(float, MODEL, "Adapter S: 1 as trained (the default), 0 for none.", 1.0)
-    temporal_strength: float = option(float, MODEL, "Adapter T: likewise.", 1.0)
+    spatial_strength: float = option(float, MODEL, "Adapter S, the look: 1 as trained (the default), 0 for none.", 1.0)
+    temporal_strength: float = option(
+        float, MODEL, "Adapter T, the change: 1 as trained (the default), 0 for none.", 1.0
+    )
     text_strength: float = option(float, MODEL, "The text adapter: likewise.", 1.0)
     motion_module: Path | None = option(Path, RARE, "Your own AnimateDiff motion module.")
     motion_has_temporal: bool | None = option(
@@ -111,7 +116,9 @@ class Request:
     steps: int | None = option(int, SAMPLING, "Default: the model's, 25 for the release.")
     cfg: float | None = option(float, SAMPLING, "Guidance. Default: the model's, 8 for the release.")
     frames: int | None = option(int, SAMPLING, "Frames to generate. Default: the model's, 16 for the release.")
-    size: str | int | tuple[int, int] | None = option(str, FILM, "WIDTHxHEIGHT, such as 1080x1920.")
+    size: str | int | tuple[int, int] | None = option(
+        str, FILM, "WIDTHxHEIGHT, such as 1080x1920. Default: the model's, or the keyframes'."
+    )
     best_of: int = option(int, SAMPLING, "Try this many seeds, and keep the clip that scores best.", 1)
     preset: Preset = option(Preset, SAMPLING, "draft does about a third of the work, to try a prompt.", "standard")
     solver: SolverName | None = option(SolverName, SAMPLING, "Default: the model's, or a few-step LoRA's.")
@@ -121,7 +128,9 @@ class Request:
     )
     start_image: Picture | None = option(Path, DIRECTING, "A picture to start on.")
     end_image: Picture | None = option(Path, DIRECTING, "A picture to end on.")
-    keyframe: Sequence[Keyframe] = option(list[str], DIRECTING, "PICTURE[@60%]: one to pass through. Repeatable.", ())
+    keyframe: Sequence[Keyframe] = option(
+        list[str], DIRECTING, "A picture to pass through; bud.jpg@60% says when. Repeatable.", ()
+    )
     keep: Picture | None = option(Path, DIRECTING, "A mask: where it is white, the start picture stays as it is.")
     clean: bool | None = option(
         bool, DIRECTING, "Align the pictures and level their light. Default: yes.", None, "--clean/--no-clean"
@@ -131,7 +140,7 @@ class Request:
     restyle_strength: float | None = option(
         float, DIRECTING, f"Near 0 keeps it, 1 ignores it. Default: {RESTYLE_STRENGTH}."
     )
-    seconds: float | None = option(float, FILM, "Its length.")
+    seconds: float | None = option(float, FILM, "Its length. Default: as long as the model's frames last.")
     fps: float | None = option(float, FILM, "Frames a second. Default: the model's, or 24 with --seconds.")
     upscale: float | None = option(float, FILM, "Redraw it so many times as large, in a second, shorter pass.")
     quality: Quality | None = option(Quality, FILM, "Of the saved file. Default: standard.")
@@ -144,7 +153,7 @@ class Request:
             object.__setattr__(self, "progress", str(self.progress))  # one value to hold may come as a number
         for name in PICTURES:
             if isinstance(value := getattr(self, name), str):
-                object.__setattr__(self, name, Path(value))
+                object.__setattr__(self, name, expanded(value))
 
 
 Options = TypeVar("Options", ModelChoice, Request)
@@ -216,10 +225,10 @@ def as_only_model(choice: ModelChoice) -> ModelChoice:
 
 def infill_model(choice: ModelChoice) -> dict[str, Any]:
     """`infill` as fields of a `ModelChoice`: a model, or adapters, which know theirs. Flow has none."""
-    if choice.infill is None or choice.infill.lower() == FLOW:
+    if not choice.infill or choice.infill.lower() == FLOW:
         return {}
     with suppress(MagicTimeError, OSError):
-        if not ((path := Path(choice.infill).expanduser()) / CARD_FILE).exists() and adapters_in(path):
+        if not ((path := expanded(choice.infill)) / CARD_FILE).exists() and adapters_in(path):
             return {"adapters": [path]}
     return {"model": choice.infill}
 

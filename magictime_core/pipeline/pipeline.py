@@ -172,6 +172,7 @@ class Pipeline:
         plan, record, fps, scores = self.plan(request, steerable), self.record(request), self.fps(request), []
 
         def chapter(request: Request, previous: Generated | None) -> Generated:
+            request = replace(request, prompt=self.worded(request.prompt, request.official))
             clip, scored = self.best_clip(request, previous, observe, "clips")
             if scored:
                 scores.append(scored)
@@ -212,7 +213,8 @@ class Pipeline:
         saved: SavedLinks,
         progress: Bars,
     ) -> Reel:
-        links = link_requests(reel, request, self.spec, curve, count)
+        first, *others = (self.worded(prompt, request.official) for prompt in (request.prompt, *request.then))
+        links = link_requests(reel, replace(request, prompt=first, then=others), self.spec, curve, count)
         advance = progress("Infilling", steps_left(links, self.spec, saved))
         return infilled(
             reel, links, self.spec, lambda link: self.best_clip(link, None, advance, "links")[0].frames, saved
@@ -221,10 +223,11 @@ class Pipeline:
     def best_clip(
         self, request: Request, previous: Generated | None, observe: Observer, use: Use
     ) -> tuple[Generated, dict[int, float]]:
-        if self.model == "mini" and not self.choice.adapters and not request.official:
-            request = replace(request, prompt=prompt_for_mini(request.prompt))
         self.load(use if chosen_tags(request.tags, self.tags) or not self.learned_progress else "ordinary clips")
         return best_clip(self.backbone, request, previous, observe)
+
+    def worded(self, prompt: str, official: bool) -> str:
+        return prompt_for_mini(prompt) if self.model == "mini" and not self.choice.adapters and not official else prompt
 
     def is_steerable(self, request: Request) -> bool:
         return self.learned_progress and bool(chosen_tags(request.tags, self.tags))

@@ -1,6 +1,7 @@
 """Lists of prompts, from text, CSV or JSON files."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -94,7 +95,8 @@ def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
     """A file is looked for beside the list, and then in the working folder."""
 
     def located(name: str) -> str:
-        beside = option != "then" and any((folder / each).exists() for each in (name, name.rpartition("@")[0] or name))
+        paths = folder / name, folder / (name.rpartition("@")[0] or name)
+        beside = option != "then" and any(map(os.path.exists, paths))  # Path's raises for a name that is too long
         return str(folder / name) if beside else name
 
     written, cell = OPTIONS[option].metadata["type"], row[column]
@@ -108,7 +110,7 @@ def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
             for part in cell.split(LIST_SEPARATOR if LIST_SEPARATOR in cell else "|")
             if part.strip()
         ]
-    if written is Path or option in ("model", "infill", "vae"):
+    if written is Path or option in ("model", "infill", "vae", "text_encoder"):
         return parsed(option, located(cell), row.where)
     return parsed(option, cell.lower() if get_origin(written) is Literal else cell, row.where)
 

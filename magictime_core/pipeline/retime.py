@@ -8,9 +8,11 @@ from typing import Any
 from .. import __version__
 from ..diffusion.curves import parse_curve
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from ..video.clips import Clip
 from ..video.footage import LARGEST, Footage, Watch, plain_reel, recording_reel
 from ..video.pictures import at_most
+from ..video.recordings import recording_in
 from ..video.write import SMOOTH_FPS, check_fps, frame_count, read_settings
 from .infill import SavedLinks, link_size
 from .options import RETIMING, as_only_model, divided, flag, infill_model, parse_size
@@ -27,8 +29,9 @@ ANY_CHANGE = "A time-lapse from a fixed camera, in which the subject changes slo
 
 def retime(clip: str | Path, **options: Any) -> Video:
     """Keywords are the options of `magictime retime`."""
+    given = {name: value for name, value in options.items() if value is not None}
     with tqdm_bars() as progress:
-        return retimed(Path(clip).expanduser(), options, progress)
+        return retimed(recording_in(expanded(clip)).path, given, progress)
 
 
 def retimed(path: Path, options: dict[str, Any], progress: Bars) -> Video:

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..util.files import expanded
 from ..util.ownership import require_apart
 from ..video.clips import Quality
 from ..video.reel import Reel
+from ..video.score.measure import chosen_frames, measure
 from ..video.write import check_output, write_video
 
 Bars = Callable[[str, int], Callable[..., object]]  # given a label and a total, it returns what advances a new bar
@@ -63,9 +65,15 @@ class Video:
         """Bytes [frames, height, width, 3]."""
         return np.stack(list(self))
 
+    @cached_property
+    def score(self) -> float:
+        """How clearly it transforms, from 0 to 1, as `magictime evaluate` judges."""
+        chosen = chosen_frames(len(self))
+        return measure(np.stack([frame for number, frame in enumerate(self) if number in chosen])).score
+
     def save(self, path: str | Path, overwrite: bool = False) -> Path:
         """As .mp4, .mov (ProRes), .webm, .gif, or with no suffix a folder of PNG frames."""
-        path = Path(path).expanduser()
+        path = expanded(path)
         require_apart([path], self.inputs)
         check_output(path, overwrite, self.fps, self.quality)
         self.write(path, overwrite)

@@ -84,6 +84,11 @@ def writing(path: Path, scratch: str) -> Iterator[None]:
         raise MagicTimeError(f"Cannot write {path}: {error.strerror}.{advice}") from error
 
 
+def expanded(path: str | Path) -> Path:
+    """With `~` as the home folder. `Path.expanduser` raises for a file called ~bud.jpg, as no user has that name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def folded(name: str) -> str:
     """For comparing file names. Windows and macOS ignore case, and a Mac stores accents apart from their letters."""
     return unicodedata.normalize("NFD", name).casefold()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import MagicTimeError
+from ..util.lists import first_few
 from .clips import PHOTO_SUFFIXES, VIDEO_SUFFIXES, Clip, LeftOut, chapters, natural_order
 from .one_scene import shows_one_scene
 from .photos import PhotoFolder, read_folder, read_folders
@@ -73,6 +74,20 @@ def find_clips(source: Path, one_scene: bool = True) -> list[Clip]:
     if missed[MAX_NAMED:]:
         log.warning("%d more files in %s are left out.", len(missed[MAX_NAMED:]), source)
     return found.clips
+
+
+def recording_in(source: Path) -> Clip:
+    """The recording that somebody means: `source` itself, or else the only one under it, as on a camera's card."""
+    if not source.is_dir() or read_folder(source).photos:
+        return Clip(source)
+    clips = find_recordings(source).clips
+    if len(clips) > 1:
+        names = first_few([str(clip) for clip in clips])
+        raise MagicTimeError(f"{source} holds {len(clips):,} recordings. Name one of them: {names}.")
+    if not clips:
+        return Clip(source)  # reading it says what is missing
+    log.info("Reading %s.", clips[0])
+    return clips[0]
 
 
 def _walk(source: Path, exclude: Path | None, left_out: list[LeftOut]) -> Iterator[tuple[Path, list[Path]]]:

@@ -20,7 +20,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from ..errors import MagicTimeError
-from .clips import MAX_FRAMES, MAX_VIDEO_PIXELS, NOMINAL_FPS, ClipInfo, Size
+from .clips import MAX_FRAMES, MAX_VIDEO_PIXELS, NOMINAL_FPS, PHOTO_SUFFIXES, ClipInfo, Size
 from .display import displayed_size
 
 # Playlists are left out: FFmpeg would follow them to other files and to the network, whatever the file is called.
@@ -77,7 +77,8 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
             yield container, streams[0]
     except av.FFmpegError as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not a video, or is damaged or incomplete"
-        raise MagicTimeError(f"Cannot read {path}: {cause}.") from error
+        advice = " For photos, name their folder." if path.suffix.lower() in PHOTO_SUFFIXES else ""
+        raise MagicTimeError(f"Cannot read {path}: {cause}.{advice}") from error
 
 
 def packets(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:

@@ -1,5 +1,7 @@
 """From frames to a film: pace, size, what is kept, seams, matching pictures, and `magictime retime`."""
 
+import shutil
+
 import av
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from magictime_core.video import spool
 from magictime_core.video.align import warp
 from magictime_core.video.clips import Clip
 from magictime_core.video.matching import matched
-from magictime_core.video.pace import needed_frames, smooth_rise
+from magictime_core.video.pace import needed_frames, smooth_rise, without_jolts
 from magictime_core.video.read import read_frames
 from magictime_core.video.reel import Kept, Reel
 from magictime_core.video.seams import between, with_detail
@@ -80,6 +82,25 @@ def test_a_long_recording_gives_its_own_frames_except_across_a_leap(seed):
     assert (np.diff(numbers) > 0).all() and (np.diff(found) > 0).all() and len(numbers) <= 100
     assert np.abs(found - progress[numbers]).max() <= 0.5 / 99
     assert np.isin(found.round(9), wanted.round(9)).sum() >= len(numbers) - 2
+
+
+def test_a_jolt_gets_time_from_the_part_that_is_shown():
+    progress, lengths = np.linspace(0, 1, 21), np.cumsum([0, *[1] * 12, 10, *[1] * 7])
+    assert without_jolts(progress, np.arange(21.0), EVEN.film(99)) == pytest.approx(progress)
+    eased = without_jolts(progress, lengths, np.linspace(0.5, 1, 99))
+    assert eased[:11] == pytest.approx(progress[:11]) and eased[-1] == pytest.approx(1)
+    assert (np.diff(lengths) / np.diff(eased)).max() < 2 * 19 / 0.5
+
+
+@pytest.mark.slow
+def test_a_long_film_of_a_short_recording_eases_over_sun_that_comes_and_goes(tmp_path):
+    for number in range(80):
+        frame = scene(0, 32, 32).copy()
+        frame[20:] = 40 + 2 * number
+        frame[2:14, 4:20] = 100 + 25 * (number // 5 % 2)
+        Image.fromarray(frame).save(tmp_path / f"{number}.png")
+    steps = steps_of(retime(tmp_path, seconds=8).frames)
+    assert steps.max() < 2.5 * steps.mean()
 
 
 def test_frames_wait_on_disk_and_come_back_in_any_order(monkeypatch):
@@ -200,6 +221,18 @@ def test_a_bad_option_names_the_cause(week, tmp_path, monkeypatch, arguments, ca
     with pytest.raises(MagicTimeError, match=cause):
         run(week, "--out", "film.mp4", *arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_card_is_read_from_its_top_unless_it_holds_several_recordings(tmp_path):
+    (photos := tmp_path / "card/DCIM/100CANON").mkdir(parents=True)
+    for number, frame in enumerate(example("tower", "red")[::4]):
+        Image.fromarray(frame).save(photos / f"IMG_{number:04}.JPG")
+    assert np.array_equal(*(retime(each, seconds=0.2, fps=None).frames for each in (tmp_path / "card", photos)))
+    with pytest.raises(MagicTimeError, match="name their folder"):
+        retime(photos / "IMG_0001.JPG")
+    shutil.copytree(photos, tmp_path / "card/beans")
+    with pytest.raises(MagicTimeError, match=r"holds 2 recordings.*beans.*100CANON"):
+        run(tmp_path / "card", "--out", tmp_path / "film.mp4")
 
 
 def test_a_recording_is_never_replaced_and_an_idle_option_says_so(week, tmp_path, caplog):
