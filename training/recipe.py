@@ -9,10 +9,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.tracking import get_available_trackers
 
 from magictime_core.backbones.catalogue import is_transformer
+from magictime_core.dataset.report import take_in_edits
 from magictime_core.errors import MagicTimeError
 from magictime_core.util.devices import choose_device, if_memory_runs_out
 from magictime_core.util.files import exclusive
@@ -152,6 +153,9 @@ def open_footage(config: Config, model: Model, cache: Path) -> Footage:
         raise MagicTimeError(
             f"{config.out} is inside {config.data}, where previews would pass for clips. Choose another --out."
         )
+    if PartialState().is_main_process:
+        take_in_edits(config.data if config.data.is_dir() else config.data.parent)
+    PartialState().wait_for_everyone()
     sizes = [model.size] if config.crop_to_size else buckets(*model.size, model.size_step)
     footage = VideoFootage(config, config.data, cache, sizes, model.identity)
     if config.captions == "title" and (bare := next((clip for clip in footage.clips if not clip.title), None)):

@@ -21,7 +21,7 @@ from .location import read_info, source_folder, without_paths, write_info
 from .manifest import EXPORT_FOLDER, TABLE, clip_in
 from .migration import remove_old_records
 from .pool import WorkerPool
-from .report import claim_report, write_report
+from .report import claim_report, take_in_edits, write_report
 from .sources import Sources
 from .store import Store
 from .survey import Candidate, Footage, Rules, find_footage, survey
@@ -64,6 +64,7 @@ def build(source: Path, out: Path, options: Options, pool: WorkerPool) -> Summar
     with exclusive(out) if pool.rank == 0 else nullcontext():
         if writes:
             claim_report(out)
+            take_in_edits(out)
             write_info(out, root, source, next(iter(videos)))
             clear_abandoned(out / EXPORT_FOLDER)  # other trainers would take a killed build's files for clips
         ledger, store = _read_ledger(out, pool), Store(out)

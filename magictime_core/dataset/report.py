@@ -8,12 +8,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
 from ..errors import MagicTimeError
 from ..util.files import read_text, write_text
 from ..util.hashing import digest
 from ..util.ownership import LABEL, require_ours
 from ..util.pages import write_page
-from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_comments, read_table
+from ..util.tables import MAX_ROWS_ABOVE_HEADER, Row, column_name, read_comments, read_table, write_table
 from ..video.clips import Clip
 from .captioners import model_name
 from .ledger import LOST, REJECTED_TABLE, REMOVED
@@ -27,6 +29,7 @@ from .statistics import CAPTION_LENGTHS, DURATIONS, Bars, commonest, guess_categ
 from .store import Store, StoreError
 
 REPORT = "report.html"
+EDITS = "report-edits*.json"  # a browser numbers a second download
 FRAME_SIDES = {150: 320, 600: 192, 3000: 128}  # up to so many clips get frames so large, or the page would be huge
 SMALLEST_SIDE = 80
 
@@ -38,7 +41,7 @@ class Entry:
     """A clip on the page, or something that was rejected."""
 
     id: str
-    cells: Row  # what the page writes into clips.csv
+    cells: Row  # its row in clips.csv
     clip: Clip | None = None
     caption: str = ""
     kind: str = ""
@@ -52,12 +55,72 @@ class Entry:
     def category(self) -> str:
         return self.cells.first("category", "main_category").lower() or guess_category(self.caption)
 
+    @property
+    def file(self) -> str:
+        return self.cells.first(*FILE_COLUMNS, *ID_COLUMNS)
+
+    def pictures(self, sources: Sources) -> str:
+        """What an edit was made for. Rows without ids are told apart by their ranges."""
+        start = "" if self.cells.first(*ID_COLUMNS) else self.cells["start_frame"]
+        return digest(sources.hashes.get(self.file, self.file), start)
+
+
+class Edit(BaseModel):
+    """As the page saves it. What was not changed there is None."""
+
+    id: str
+    pictures: str
+    was: str  # the caption when the page was written
+    caption: str | None
+    keep: bool | None
+
+
+def take_in_edits(folder: Path) -> None:
+    """Move the edits that the page saved into the table, which may have changed since the page was written."""
+    if not (files := sorted(folder.glob(EDITS), key=lambda file: file.stat().st_mtime_ns)):
+        return
+    folder = folder.resolve()
+    manifest, sources = list_clips(folder), Sources.read(folder)
+    entries = _listed(manifest, folder) + _rejected(folder, source_folder(folder), manifest, sources)
+    by_pictures = {(entry.id, entry.pictures(sources)): entry for entry in entries}
+    for file in files:
+        try:
+            edits = TypeAdapter(list[Edit]).validate_json(read_text(file))
+        except ValidationError as error:
+            raise MagicTimeError(f"{file} is not as the report saved it. Move it away, and save again.") from error
+        for edit in edits:
+            if entry := by_pictures.get((edit.id, edit.pictures)):
+                _apply(edit, entry)
+            else:
+                lost = f' Its caption was to be "{edit.caption}".' if edit.caption else ""
+                log.warning("%s edits %s, which is gone or has other pictures now.%s", file.name, edit.id, lost)
+    headings = _headings(manifest, entries)
+    rows = [{headings[column]: cell for column, cell in each.cells.items()} for each in entries if each.in_table]
+    comments = read_comments(manifest.table, FILE_COLUMNS + ID_COLUMNS) if manifest.table else []
+    write_table(folder / TABLE, list(headings.values()), rows, for_editing=True, comments=comments)
+    for file in files:
+        file.unlink()
+    log.info("The report's edits are now in %s.", folder / TABLE)
+
+
+def _apply(edit: Edit, entry: Entry) -> None:
+    cells = entry.cells
+    if edit.caption is not None:
+        if entry.caption not in (edit.was, edit.caption):
+            log.warning('The report\'s caption for %s replaces "%s", which it did not show.', entry.id, entry.caption)
+        in_name = "videoid" in cells and "name" in cells and caption_in(cells) == one_line(cells["name"])
+        cells["name" if in_name else "caption"] = edit.caption
+    if edit.keep is not None:
+        cells["keep"] = "yes" if edit.keep else "no"
+        entry.in_table |= edit.keep
+
 
 def write_report(dataset: Path, pool: WorkerPool) -> Path:
     """Report on any folder that the trainer can read, as its tables and captions stand now."""
     if not dataset.is_dir():
         raise MagicTimeError(f"{dataset} is not a folder. Name the one that holds the dataset.")
     claim_report(dataset)
+    take_in_edits(dataset)
     folder = dataset.resolve()
     manifest, sources, root = list_clips(folder), Sources.read(folder), source_folder(folder)
     entries = _listed(manifest, folder) + _rejected(folder, root, manifest, sources)
@@ -88,21 +151,18 @@ def write_report(dataset: Path, pool: WorkerPool) -> Path:
     pool.map("Reporting", measure, entries)
     kept = [entry for entry in entries if not entry.reason]
     if warned := [entry for entry in kept if entry.warning]:
-        first = warned[0].cells.first(*FILE_COLUMNS, *ID_COLUMNS)
+        first = warned[0]
         log.warning(
-            "Clips with a warning in the report: %d. The first is %s: %s", len(warned), first, warned[0].warning
+            "Clips with a warning in the report: %d. The first is %s: %s", len(warned), first.file, first.warning
         )
     write_page(
         dataset / REPORT,
         "dataset.html",
         name=folder.name,
-        has_table=(folder / TABLE).exists(),
         minutes=sum(entry.seconds for entry in kept) / 60,
         charts=_charts(kept),
         cloud=word_cloud(entry.caption for entry in kept),
         sidecars=sources.sidecars,
-        headings=_headings(manifest, entries),
-        comments=read_comments(manifest.table, FILE_COLUMNS + ID_COLUMNS) if manifest.table else [],
         entries=documents(),
     )
     return dataset / REPORT
@@ -163,34 +223,30 @@ def _rejected(folder: Path, root: Path, manifest: Manifest, sources: Sources) ->
 
 def _document(entry: Entry, seen: Preview | None, sources: Sources) -> dict[str, Any]:
     """An entry as the page's script reads it."""
-    cells, file = dict(entry.cells), entry.cells.first(*FILE_COLUMNS, *ID_COLUMNS)
-    if cells.get("captioned_by"):  # version 1 wrote a model's whole path
-        cells["captioned_by"] = model_name(cells["captioned_by"])
-    in_name = "videoid" in cells and "name" in cells and caption_in(entry.cells) == one_line(cells["name"])
+    by = entry.cells["captioned_by"]  # version 1 wrote a model's whole path
     return {
         "id": entry.id,
-        "file": file,
-        "pictures": digest(sources.hashes.get(file, file), cells.get("start_frame")),
+        "file": entry.file,
+        "pictures": entry.pictures(sources),
         "caption": entry.caption,
-        "captionColumn": "name" if in_name else "caption",
         "kind": entry.kind,
         "category": entry.category,
         "reason": entry.reason,
         "inTable": entry.in_table,
         "start": entry.clip.start if entry.clip else 0,
         "cropped": bool(entry.clip and entry.clip.crop),
-        "cells": cells,
+        "cells": {"captioned_by": by and model_name(by), "reasoning": entry.cells["reasoning"]},
         "preview": seen and seen.model_dump(),
     }
 
 
-def _headings(manifest: Manifest, entries: list[Entry]) -> list[tuple[str, str]]:
+def _headings(manifest: Manifest, entries: list[Entry]) -> dict[str, str]:
     """Each column of the table, with its heading as the user spelled it."""
     columns = dict.fromkeys(column for entry in entries if entry.in_table for column in entry.cells)
     top = read_text(manifest.table).split("\n", MAX_ROWS_ABOVE_HEADER)[:-1] if manifest.table else []
     lines = [{column_name(cell): cell.strip() for cell in re.split(r'[,;\t|"]', line)} for line in top]
     spelled = max(lines, key=lambda line: len(line.keys() & columns.keys()), default={})
-    return [(column, spelled.get(column, column)) for column in columns]
+    return {column: spelled.get(column, column) for column in columns}
 
 
 def _charts(kept: list[Entry]) -> dict[str, Bars]:

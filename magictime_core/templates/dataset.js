@@ -1,12 +1,10 @@
-// The dataset's report: shows a page of entries at a time, keeps edits in the browser, and saves them as clips.csv.
+// The dataset's report: shows a page of entries at a time, keeps edits in the browser, and saves them to a file.
 const PAGE = 40;
 const CAPTIONED_BY = { title: "The caption is its title", source: "Your own caption", edited: "Your edited caption" };
 const byId = (id) => document.getElementById(id);
 const entries = JSON.parse(byId("entries").textContent);
-const headings = JSON.parse(byId("headings").textContent);
-const comments = JSON.parse(byId("comments").textContent);
 const entryById = new Map(entries.map((entry) => [entry.id, entry]));
-const edits = new Map();  // by entry: its caption, whether it is kept, and whether that has been saved
+const edits = new Map();  // by entry: its caption, whether it is kept, which of the two changed, and whether that is saved
 let page = 0, storageWorks = true;
 
 const asBuilt = (entry) => ({ caption: entry.caption, keep: !entry.reason });
@@ -30,37 +28,26 @@ function recall(entry) {
   const built = asBuilt(entry);
   if (differs(edit.base, built)) {  // the report was written again: saved edits are in it, or were overruled
     if (edit.saved) return withStorage((storage) => storage.removeItem(storageKey(entry)));
-    for (const field of ["caption", "keep"]) if (edit[field] === edit.base[field]) edit[field] = built[field];
+    for (const field of ["caption", "keep"]) if (!edit.changed[field]) edit[field] = built[field];
   }
   edits.set(entry, edit);
 }
 
 function remember(entry, changes) {
-  const edit = { ...current(entry), saved: false, ...changes, base: asBuilt(entry), pictures: entry.pictures };
+  const changed = { ...current(entry).changed, ...Object.fromEntries(Object.keys(changes).map((key) => [key, true])) };
+  const edit = { ...current(entry), saved: false, ...changes, changed, base: asBuilt(entry), pictures: entry.pictures };
   edits.set(entry, edit);
   withStorage((storage) => storage.setItem(storageKey(entry), JSON.stringify(edit)));
 }
 
-function row(entry) {
-  const { caption, keep } = current(entry), cells = { ...entry.cells };
-  if (caption !== entry.caption) cells[entry.captionColumn] = caption;
-  if (keep !== !entry.reason) cells.keep = keep ? "yes" : "no";
-  return cells;
-}
-
-function csvCell(text = "") {
-  const guarded = text.trim().replace(/(^|;)('*[=+\-@])/g, "$1'$2");  // so that a spreadsheet runs nothing
-  return /[",;\r\n]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
-}
-
+// Only what was changed here is saved: the table may have been edited elsewhere since this page was written.
 function save() {
-  const rows = entries.filter((entry) => entry.inTable || current(entry).keep).map(row), columns = new Map(headings);
-  for (const cells of rows) for (const column in cells) if (!columns.has(column)) columns.set(column, column);
-  const lines = [[...columns.values()], ...rows.map((cells) => [...columns.keys()].map((column) => cells[column]))];
-  lines.push(...comments.map((comment) => [comment]));
-  const text = lines.map((line) => `${line.map(csvCell).join(",")}\r\n`).join("");
-  const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));  // the mark tells Excel it is UTF-8
-  element("a", { href, download: "clips.csv" }).click();
+  const changes = [...edits].map(([entry, { caption, keep, changed }]) => ({
+    id: entry.id, pictures: entry.pictures, was: entry.caption,
+    caption: changed.caption ? caption : null, keep: changed.keep ? keep : null,
+  }));
+  const href = URL.createObjectURL(new Blob([JSON.stringify(changes)], { type: "application/json" }));
+  element("a", { href, download: "report-edits.json" }).click();
   for (const entry of edits.keys()) remember(entry, { saved: true });
   showStatus();
 }

@@ -2,16 +2,19 @@ import base64
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from magictime_core.dataset.manifest import read_manifest
 from magictime_core.dataset.pool import WorkerPool
-from magictime_core.dataset.report import write_report
+from magictime_core.dataset.report import take_in_edits, write_report
 from magictime_core.dataset.statistics import commonest, guess_category, histogram, word_cloud
 from magictime_core.util.tables import read_comments, read_table, write_table
 from magictime_core.video.analysis import analyse_clip, read_clean
 from tests.dataset.footage import by_file, edit, raw_week, run, save, save_photos, shot
+from training.config import load_config
+from training.dry_run import plan
 
 MARKUP = "</p><script>document.title = 'hacked'</script><img src=x> {{ 1 + 1 }}"
 
@@ -33,10 +36,15 @@ def card(page, name):
     return page.locator("article", has=page.get_by_role("heading", name=name))
 
 
-def save_table(page, folder):
+def save_edits(page, folder):
     with page.expect_download() as download:
         page.click("#save")
     download.value.save_as(folder / download.value.suggested_filename)
+
+
+def save_table(page, folder):
+    save_edits(page, folder)
+    take_in_edits(folder)
 
 
 def pixels(canvas):
@@ -103,6 +111,26 @@ def test_edits_on_the_page_outlive_a_reload_and_reach_trainer_and_build(source, 
     card(page, "ice.mp4").get_by_label("Keep").check()
     save_table(page, out)
     assert len(read_manifest(out).clips) == run(source, out, captioner=captioner).clips == 3
+
+
+@pytest.mark.parametrize("reader", ["build", "report", "trainer"])
+def test_an_outdated_page_keeps_what_a_spreadsheet_changed_since(source, out, page, caplog, reader):
+    run(source, out)
+    page.goto((out / "report.html").as_uri())
+    for file in "bud.mp4", "ice.mp4", "street.mp4":
+        edit(out / "clips.csv", file, name=f"{file} in the table", start_frame="1")
+    card(page, "bud.mp4").get_by_label("Caption").fill("On the page")
+    card(page, "ice.mp4").get_by_label("Keep").uncheck()
+    card(page, "ice.mp4").get_by_label("Keep").check()
+    save_edits(page, out)
+    if reader == "trainer":
+        plan(load_config(None, {"model": "mini", "data": out}))
+    else:
+        run(source, out) if reader == "build" else write_report(out, WorkerPool())
+    assert [(each.caption, each.clip.start) for each in read_manifest(out).clips] == [
+        (caption, 1) for caption in ("On the page", "ice.mp4 in the table", "street.mp4 in the table")
+    ]
+    assert 'replaces "bud.mp4 in the table"' in caplog.text and not list(out.glob("report-edits*"))
 
 
 def test_comment_lines_outlive_a_build_and_the_pages_save(source, out, page):
