@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
@@ -31,7 +40,6 @@ PROGRESS_DEFAULTS: dict[str, Any] = {
 }
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Batch = Annotated[int, Field(ge=1, le=65536)]
 Interval = Annotated[int, Field(ge=0)]  # in steps; 0 is never
 
 
@@ -42,7 +50,7 @@ class Settings(BaseModel):
 class Schedule(Settings):
     """How the optimiser runs."""
 
-    steps: int = Field(default=1000, ge=1, le=10**8)
+    steps: PositiveInt = 1000
     learning_rate: float = Field(default=1e-4, gt=0)
     warmup: int = Field(default=0, ge=0)
     decay: Literal["none", "linear"] = "none"
@@ -51,9 +59,9 @@ class Schedule(Settings):
 
 
 class Stage(Schedule):
-    batch: Batch = 1  # over all processes
-    micro_batch: Batch = 1  # how many samples one process holds at once; it changes only speed and memory
-    rank: int = Field(default=32, ge=1, le=1024)
+    batch: PositiveInt = 1  # over all processes
+    micro_batch: PositiveInt = 1  # how many samples one process holds at once; it changes only speed and memory
+    rank: PositiveInt = 32
     caption_dropout: Share = 0.1
     ordinary_share: Share = 0.2
     tagged: bool = False
@@ -97,8 +105,8 @@ class Config(Settings):
     cascade: Literal["default", "paper"] = "default"
     frame_choice: Literal["change", "dynamic", "uniform", "window"] = "change"  # "dynamic" is the paper's eq. 10
     clean: bool = True  # level and align the frames that "change" chooses
-    windows: int = Field(default=4, ge=1, le=256)
-    keyframes: int = Field(default=8, ge=2, le=256)
+    windows: PositiveInt = 4
+    keyframes: int = Field(default=8, ge=2)
     mirror: bool | None = None  # None: each clip whose caption stays true in a mirror
     held_out: float | None = Field(default=None, ge=0, le=0.5)  # None: see `held_out_clips`
     seed: int = Field(default=0, ge=0, lt=2**63)

@@ -21,7 +21,6 @@ from .footage import Clip
 from .history import PREVIEWS, STEPS, History
 
 FORMAT = 2
-MAX_RECORD_BYTES = 1 << 26
 RECORD, CARD, PAGE = "training.json", "README.md", "progress.html"
 CHECKPOINTS, LOGS = "checkpoints", "logs"
 FOLDERS = CHECKPOINTS, PREVIEWS, STEPS, LOGS
@@ -52,7 +51,7 @@ class Record:
     @classmethod
     def read(cls, out: Path) -> "Record":
         path = out / RECORD
-        match read_json(path, MAX_RECORD_BYTES):
+        match read_json(path):
             case {"format_version": 1, "stages": dict(stages), **extras} if all(map(is_stage, stages.values())):
                 logs = [digest(file.name) for file in out.glob(EVENT_FILES)]
                 return cls(

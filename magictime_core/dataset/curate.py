@@ -21,7 +21,6 @@ CAMERA_WORDS = re.compile(
 HASHTAG_COLUMNS = ("hashtags", "tags")
 VIEW_COLUMNS = ("views", "view_count")
 METADATA_COLUMNS = (*CLIP_COLUMNS, *HASHTAG_COLUMNS, *VIEW_COLUMNS)
-MAX_INFO_BYTES = 64 << 20
 MAX_TITLE = 500
 
 
@@ -116,7 +115,7 @@ def metadata_in(row: Row, labelled: bool) -> Metadata:
 
 
 def _from_info(path: Path) -> Metadata:
-    info = read_json(path, MAX_INFO_BYTES)
+    info = read_json(path)
     if not isinstance(info, dict):
         raise MagicTimeError(f"{path} is not one of yt-dlp's .info.json files.")
     title, views, listed = _text(info.get("title"))[:MAX_TITLE], info.get("view_count"), info.get("tags")

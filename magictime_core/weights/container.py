@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT_VERSION = 2  # which added an adapter's progress token; any other file is still written as version 1
-MAX_TENSORS = 100_000
 MAX_INDEX_BYTES = 16 << 20  # the list of tensors and the metadata, which are read into memory whole
 
 # What .ckpt files hold beside their weights: their trainer's callback, and figures that it logged with numpy.
@@ -107,11 +106,6 @@ def check_index(path: Path, size: int) -> None:
         raise MagicTimeError(f"{path} lists its tensors in more than {MAX_INDEX_BYTES >> 20} MiB, which is the limit.")
 
 
-def check_count(path: Path, count: int) -> None:
-    if count > MAX_TENSORS:
-        raise MagicTimeError(f"{path} holds more than {MAX_TENSORS:,} tensors, the limit for a weight file.")
-
-
 def check_archive(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -131,7 +125,6 @@ def open_safetensors(path: Path) -> WeightFile:
     try:
         with safe_open(path, "numpy") as file:
             keys = file.keys()
-            check_count(path, len(keys))
             shapes = {key: tuple(file.get_slice(key).get_shape()) for key in keys}
             metadata = file.metadata() or {}
     except SafetensorError as error:
@@ -179,7 +172,6 @@ def open_pickle(path: Path) -> WeightFile:
         content = content.get("state_dict", content)
     entries = {str(key): value for key, value in content.items()} if isinstance(content, dict) else {}
     tensors = {key.removeprefix("module."): value for key, value in entries.items() if torch.is_tensor(value)}
-    check_count(path, len(tensors))
     # A crafted view can claim far more values than the file holds. The factor of 2 leaves room for tied weights.
     if sum(tensor.numel() for tensor in tensors.values()) > 2 * path.stat().st_size:
         raise damaged(path)

@@ -15,7 +15,6 @@ from ..util.files import check_version, read_json, write_json
 from . import release
 from .card import Architecture, ModelCard
 from .kinds import ADAPTER_KINDS, CARD_FILE, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
-from .provenance import MAX_CONFIG_BYTES
 from .recognise import find_adapters, open_as
 from .vae import locate_vae, with_sizes_of
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from .hub import OnProgress
 
 CARD_VERSION = 1
-MAX_LEVELS, MAX_DEPTH, MAX_WIDTH = 8, 64, 16384
 MINI = Path(__file__).parents[1] / "mini"
 FIRST_MINI = str(MINI / "first")  # the adapters that mini had in version 0.1, on which users trained theirs
 PUBLISHED_MODELS = ("release", "sd15")
@@ -138,7 +136,7 @@ def read_card(folder: Path) -> ModelCard:
     from pydantic import TypeAdapter, ValidationError
 
     path = part_of(folder, CARD_FILE)
-    document = read_json(path, MAX_CONFIG_BYTES)
+    document = read_json(path)
     if not isinstance(document, dict) or "format_version" not in document:
         raise MagicTimeError(f"{path} is not a model card: it has no format_version.")
     check_version(path, document.pop("format_version"), CARD_VERSION)
@@ -170,13 +168,7 @@ def check_settings(path: Path, given: dict[str, Any], parsed: dict[str, Any]) ->
 
 
 def check_architecture(path: Path, sizes: Architecture) -> None:
-    """Refuse absurd sizes now, since the networks are built from the card before any weights are read."""
-    widths = *sizes.widths, *sizes.vae_widths
-    if max(len(sizes.widths), len(sizes.vae_widths)) > MAX_LEVELS:
-        raise MagicTimeError(f"{path}: widths and vae_widths may have {MAX_LEVELS} levels at most.")
-    if max(sizes.blocks_per_level, sizes.vae_blocks_per_level, sizes.text_layers) > MAX_DEPTH:
-        raise MagicTimeError(f"{path}: the counts of blocks and of text layers may be {MAX_DEPTH} at most.")
-    if max(*widths, sizes.text_width) > MAX_WIDTH or any(width % 32 for width in widths):
-        raise MagicTimeError(f"{path}: widths must be multiples of 32, up to {MAX_WIDTH:,}.")
+    if any(width % 32 for width in (*sizes.widths, *sizes.vae_widths)):
+        raise MagicTimeError(f"{path}: widths must be multiples of 32.")
     if sizes.text_width % sizes.text_heads or any(width % sizes.heads for width in sizes.widths):
         raise MagicTimeError(f"{path}: heads must divide widths, and text_heads must divide text_width.")

@@ -14,9 +14,6 @@ from ..errors import MagicTimeError
 from ..util.files import read_json
 from .container import WeightFile
 
-MAX_CONFIG_BYTES = 1 << 20
-MAX_DEPTH = 32  # parts of a layer's name; the deepest real one has 12
-
 # The suffix is part of the name: a conversion of adapter S to safetensors may or may not have the 4 multiplied in.
 KNOWN_SCALES = {"magic_adapter_s.ckpt": 4.0, "v3_sd15_adapter.ckpt": 1.0}
 KNOWN_TO_CONTAIN_TEMPORAL = {
@@ -73,13 +70,9 @@ def stated_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float] | No
     config = path.with_name("adapter_config.json")
     # A renamed file may lie beside another adapter's configuration.
     if path.stem.lower() == "adapter_model" and config.is_file():
-        return configured_scales(config, ranks)
+        return scales_from(config, read_json(config), ranks)
     scale = KNOWN_SCALES.get(published_name(path))
     return None if scale is None else dict.fromkeys(ranks, scale)
-
-
-def configured_scales(path: Path, ranks: Mapping[str, int]) -> dict[str, float]:
-    return scales_from(path, read_json(path, MAX_CONFIG_BYTES), ranks)
 
 
 def scales_from(path: Path, config: Any, ranks: Mapping[str, int]) -> dict[str, float]:
@@ -112,7 +105,7 @@ def setting(path: Path, config: dict[str, Any], name: str, overrides: str) -> Ca
 
     def value_of(module: str) -> float:
         parts = module.split(".")
-        spellings = [f"^{module}", *(".".join(parts[-depth:]) for depth in range(1, min(len(parts), MAX_DEPTH) + 1))]
+        spellings = [f"^{module}", *(".".join(parts[start:]) for start in range(len(parts)))]
         matches = [endings[each] for each in spellings if each in endings]
         value = float(min(matches)[1] if matches else config[name])
         if not 0 < value < math.inf:

@@ -14,7 +14,6 @@ from ..util.files import read_json
 from .card import Architecture, ModelCard
 from .container import WeightFile, open_weights
 from .kinds import HUB_NAME, WEIGHT_SUFFIXES
-from .provenance import MAX_CONFIG_BYTES
 from .recognise import VAE, identify, open_as
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ def check_latent_space(path: Path) -> None:
     """SDXL's VAE has the same shapes as SD1.5's, so only its configuration or its name can give it away."""
     config_file, usual = path.with_name("config.json"), ModelCard().latent_scale
     is_diffusers = path.name.startswith(DIFFUSERS_STEM) and config_file.is_file()
-    config = read_json(config_file, MAX_CONFIG_BYTES) if is_diffusers else {}
+    config = read_json(config_file) if is_diffusers else {}
     scale = config.get("scaling_factor") if isinstance(config, dict) else None
     other_scale = isinstance(scale, float) and not math.isclose(scale, usual, rel_tol=1e-3)
     if other_scale or re.match("sdxl[._-]?vae", path.name.lower()):

@@ -8,11 +8,9 @@ from hypothesis import strategies as st
 
 from magictime_core.errors import MagicTimeError
 from magictime_core.weights.models import card_of, write_card
-from tests.harness.limits import memory_cap, sparse_file
 from tests.training.fixtures import ROOT
 from training.config import PRESETS, Config, SpatialStage, load_config, parse_assignments
 from training.model import Model
-from training.record import Record
 
 
 def loaded(folder, text, **overrides):
@@ -46,13 +44,6 @@ def test_the_default_preset_fits_the_card(monkeypatch, gib, preset):
 def test_the_precision_where_there_is_no_bfloat16(monkeypatch, model, device, dtype):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
     assert Model(Config(model=model), torch.device(device)).dtype == dtype
-
-
-@pytest.mark.parametrize("name", ["run.yaml", "training.json"])
-def test_a_file_past_its_limit_is_refused_unread(tmp_path, name):
-    huge = sparse_file(tmp_path / name, 2**29)
-    with pytest.raises(MagicTimeError, match="larger than"), memory_cap(200):
-        load_config(huge) if name == "run.yaml" else Record.read(tmp_path)
 
 
 def test_no_arguments_means_mini_on_the_built_in_footage():

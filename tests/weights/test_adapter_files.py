@@ -17,7 +17,7 @@ from magictime_core.weights.bases import base_of
 from magictime_core.weights.card import Architecture
 from magictime_core.weights.container import open_weights, write_weights
 from magictime_core.weights.names import layer_name
-from magictime_core.weights.provenance import configured_scales
+from magictime_core.weights.provenance import stated_scales
 from magictime_core.weights.recognise import find_adapters
 from tests.weights.samples import MOTION_LAYER, SMALL, TEXT_LAYER, save, spatial_tensors, swift_folder, swift_tensors
 
@@ -245,10 +245,10 @@ def test_a_second_or_damaged_adapter_in_a_folder_is_not_passed_over(tmp_path):
 def test_layer_patterns_are_names_and_never_run(tmp_path):
     config, modules = tmp_path / "adapter_config.json", dict.fromkeys(["a.to_q", "b.a.to_q", "b.not_to_q"], 1)
     config.write_text(json.dumps({"r": 1, "lora_alpha": 1, "alpha_pattern": {r"^a\.to_q": 2, "to_q": 3, "a.to_q": 4}}))
-    assert list(configured_scales(config, modules).values()) == [2, 3, 1]
+    assert list(stated_scales(config.with_name("adapter_model.bin"), modules).values()) == [2, 3, 1]
     config.write_text(json.dumps({"r": 1, "lora_alpha": 1, "alpha_pattern": {"(.*)*x": 2}}))
     with pytest.raises(MagicTimeError, match="must list layers by name"):
-        configured_scales(config, modules)
+        stated_scales(config.with_name("adapter_model.bin"), modules)
 
 
 @pytest.mark.parametrize("damaged", ["{", "[]", "null"])

@@ -95,10 +95,7 @@ def test_a_card_reads_back(tmp_path):
         ({"defaults": {"steps": "many"}}, r"defaults\.steps"),
         ({"latent_scale": float("nan")}, "latent_scale must be positive"),
         ({"architecture": {"widths": []}}, "widths must be positive"),
-        ({"architecture": {"vae_widths": [32] * 5000}}, "8 levels at most"),
-        ({"architecture": {"text_layers": 10**7}}, "64 at most"),
         ({"architecture": {"widths": [7]}}, "multiples of 32"),
-        ({"architecture": {"widths": [2**40]}}, "up to 16,384"),
         ({"architecture": {"heads": 7}}, "heads must divide"),
     ],
 )

@@ -99,18 +99,11 @@ def test_a_tensor_without_plain_values_is_unusable():
 
 def test_files_past_the_limits_are_refused_before_they_are_read(tmp_path):
     sparse_file(tmp_path / "header.safetensors", 99 << 20, (90 << 20).to_bytes(8, "little") + b"{")
-    sparse_file(samples.swift_folder(tmp_path / "swift") / "default/adapter_config.json", 1 << 28)
-    (tmp_path / "model").mkdir()
-    sparse_file(tmp_path / "model/model.json", 1 << 28)
     with zipfile.ZipFile(tmp_path / "index.ckpt", "w") as archive:
         archive.writestr("archive/data.pkl", bytes(17 << 20))
-    for name in "header.safetensors", "swift", "model", "index.ckpt":
+    for name in "header.safetensors", "index.ckpt":
         with pytest.raises(MagicTimeError, match=rf"{name}.* the limit"), memory_cap(60):
             summarise(tmp_path / name)
-    header = json.dumps({key: {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]} for key in range(100_001)}).encode()
-    (tmp_path / "many.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-    with pytest.raises(MagicTimeError, match="more than 100,000 tensors"), memory_cap(300):
-        open_weights(tmp_path / "many.safetensors")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a cap on memory")
