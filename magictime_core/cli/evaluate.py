@@ -20,7 +20,7 @@ METRICS, GENERATING = "The paper's metrics", "Generating the clips"
 log = logging.getLogger(__name__)
 
 
-@with_options([name for name in OPTIONS if name != "device"], GENERATING)
+@with_options([name for name in OPTIONS if name != "device"])
 def evaluate(
     videos: Annotated[list[Path] | None, typer.Argument(help="Clips, a folder, or several folders to compare.")] = None,
     reference: Annotated[Path | None, typer.Option(help="A folder of real clips. Adds FID and FVD.")] = None,

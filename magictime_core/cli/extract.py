@@ -14,7 +14,7 @@ FRAME_RATE = 8  # the model's, for chosen frames saved as a video
 
 def extract(
     context: typer.Context,
-    video: Annotated[Path, typer.Argument(help="A video file, or a folder of numbered photos.")],
+    video: Annotated[Path, typer.Argument(help="A video, a folder of photos, or a camera's card.")],
     count: Annotated[int, typer.Option(help="How many frames to choose.")] = 16,
     strategy: Annotated[
         Literal["auto", "change", "uniform", "window"],

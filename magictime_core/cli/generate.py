@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -28,7 +28,10 @@ def with_options(
 
     def parameter(name: str) -> inspect.Parameter:
         facts = OPTIONS[name].metadata
-        declared = option(panel or facts["group"], helps.get(name, facts["help"]), *filter(None, [facts["flags"]]))
+        text, metavar = helps.get(name, facts["help"]), None
+        if name in ("solver", "precision"):  # a column as wide as their choices would cut the options' names short
+            text, metavar = f"One of {', '.join(get_args(facts['type']))}. {text}", "<name>"
+        declared = option(panel or facts["group"], text, *filter(None, [facts["flags"]]), metavar=metavar)
         annotation = Annotated[facts["type"] | None, declared]  # type: ignore[valid-type]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

@@ -83,9 +83,9 @@ class ModelChoice:
     motion_has_temporal: bool | None = option(
         bool, RARE, "Whether it already contains T.", flags="--motion-has-temporal/--motion-lacks-temporal"
     )
-    spatial_scale: float | None = option(float, RARE, "Alpha / rank, if the file does not say.")
-    temporal_scale: float | None = option(float, RARE, "Likewise.")
-    text_scale: float | None = option(float, RARE, "Likewise.")
+    spatial_scale: float | None = option(float, RARE, "Adapter S's alpha / rank, if its file does not say.")
+    temporal_scale: float | None = option(float, RARE, "The same for adapter T.")
+    text_scale: float | None = option(float, RARE, "The same for the text adapter.")
     device: str | None = option(str, RARE, "Such as cpu or cuda:1. Default: the fastest.")
     precision: PrecisionName | None = option(PrecisionName, RARE, "Default: half on CUDA.")
 
