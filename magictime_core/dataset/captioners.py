@@ -73,7 +73,7 @@ class ServerCaptioner:
         self.url, self.model, self.max_tokens, self.timeout = url, model, max_tokens, timeout
         self.concurrency, self.check_cancelled = concurrency, check_cancelled
         self.max_images = ALL_IMAGES if urlsplit(url).scheme == "https" else SELF_HOSTED_IMAGES
-        self._key = key_for(url)
+        self._key, self._has_answered = key_for(url), False
         self._limit_field = "max_tokens"  # Ollama ignores the newer name, and OpenAI's newer models refuse this one
 
     def ask(self, prompt: str, images: Sequence[np.ndarray]) -> str:
@@ -108,8 +108,13 @@ class ServerCaptioner:
         body = {"model": self.model, "messages": messages, self._limit_field: self.max_tokens}
         for retry in range(RETRIES):
             pause = FIRST_PAUSE * 2**retry
-            with suppress(requests.RequestException):
+            try:
                 response = self._post(body)
+            except requests.ReadTimeout:
+                log.warning(f"{self.url} has not answered in {self.timeout:g} s. Asking again.")
+            except requests.RequestException:
+                pass
+            else:
                 if response.status_code < 500 and response.status_code not in (408, 409, 429):
                     return response
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
@@ -118,9 +123,15 @@ class ServerCaptioner:
         try:
             return self._post(body)
         except (requests.ReadTimeout, requests.exceptions.ChunkedEncodingError) as error:
-            raise NoAnswer("the server did not answer in time") from error
+            fault = "did not answer in time" if isinstance(error, requests.ReadTimeout) else "broke off its answer"
+            if self._has_answered:
+                raise NoAnswer(f"the server {fault}") from error
+            # Every other clip would wait as long, in vain.
+            raise MagicTimeError(f"{self.url} {fault}, {RETRIES + 1} times. Restart the server.") from error
         except requests.RequestException as error:
-            raise MagicTimeError(f"Cannot reach {self.url}. Check the address, and that the server runs.") from error
+            raise MagicTimeError(
+                f"Cannot reach {self.url}, or read its answer. Check the address, and that the server runs."
+            ) from error
 
     def _post(self, body: dict[str, Any]) -> "Response":
         import requests
@@ -136,7 +147,9 @@ class ServerCaptioner:
                 url = f"{self.url.rstrip('/')}/chat/completions"
                 return session.post(url, json=body, auth=authorise, timeout=self.timeout, allow_redirects=False)
 
-        return _cancellable(post, self.check_cancelled)
+        response = _cancellable(post, self.check_cancelled)
+        self._has_answered = True
+        return response
 
     def _failure(self, response: "Response") -> MagicTimeError:
         status, detail = response.status_code, response.text

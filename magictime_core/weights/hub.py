@@ -184,7 +184,7 @@ def transfer(remote: Remote, partial: Path) -> Iterator[int]:
 
 
 def append_rest(remote: Remote, partial: Path) -> Iterator[int]:
-    with partial.open("r+b") as file, closing(chunks(remote.url, partial.stat().st_size)) as received:
+    with partial.open("r+b") as file, closing(chunks(remote, partial.stat().st_size)) as received:
         for offset, chunk in received:
             file.seek(offset)
             file.write(chunk)
@@ -195,11 +195,12 @@ def append_rest(remote: Remote, partial: Path) -> Iterator[int]:
         raise RequestFailed(f"{host(remote.url)} sent only a part of the file")
 
 
-def chunks(url: str, start: int) -> Generator[tuple[int, bytes], None, None]:
+def chunks(remote: Remote, start: int) -> Generator[tuple[int, bytes], None, None]:
     """A file's bytes from `start` on, each piece with its offset. A server that ignores the range starts at 0.
 
     The hub redirects large files to another host, by an address that expires. The client keeps the token from it.
     """
+    url = remote.url
     client: Any = get_session()
     headers = {**build_hf_headers(), "Range": f"bytes={start}-", "Accept-Encoding": "identity"}
     options = {"headers": headers, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
@@ -209,9 +210,15 @@ def chunks(url: str, start: int) -> Generator[tuple[int, bytes], None, None]:
             url = str(response.url)
             response.raise_for_status()
             offset = start if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+            length, kind = (response.headers.get(name, "") for name in ("Content-Length", "Content-Type"))
+            is_other = length != str(remote.size) if length else kind.startswith("text/html")
+            if response.status_code != HTTPStatus.PARTIAL_CONTENT and is_other:  # it would overwrite what has come
+                raise RequestFailed(f"{host(url)} sent something other than the file, such as a network's login page")
             for chunk in response.iter_bytes(CHUNK_BYTES) if is_httpx else response.iter_content(CHUNK_BYTES):
                 yield offset, chunk
                 offset += len(chunk)
+    except RequestFailed:
+        raise
     except Exception as error:
         raise explain(error, url) from None
 
@@ -231,6 +238,8 @@ def explain(error: Any, url: str) -> RequestFailed:
     if "certificate" in str(error).lower():
         advice = "behind a proxy, name its authority's file in SSL_CERT_FILE and REQUESTS_CA_BUNDLE"
         return RequestFailed(f"the certificate of {host(url)} is not trusted ({advice})", hopeless=True)
+    if "timed out" in str(error).lower():
+        return RequestFailed(f"{host(url)} did not answer in time")
     return RequestFailed(f"{host(url)} cannot be reached, or broke the connection ({type(error).__name__})")
 
 

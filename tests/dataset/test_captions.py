@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from magictime_core.dataset.captioners import BadAnswer, ServerCaptioner, check_workflow_server, is_loopback, key_for
+from magictime_core.dataset.captioners import (
+    BadAnswer,
+    NoAnswer,
+    ServerCaptioner,
+    check_workflow_server,
+    is_loopback,
+    key_for,
+)
 from magictime_core.dataset.fusion import (
     PLAIN_PROMPTS_FILE,
     Verdict,
@@ -113,6 +120,21 @@ def test_a_server_that_has_stopped_is_named():
         captioner = ServerCaptioner(stopped.url, "m")
     with pytest.raises(MagicTimeError, match=f"Cannot reach {stopped.url}"):
         captioner.ask("Title: x", [])
+
+
+def test_a_silent_server_is_announced_and_stops_the_build_if_it_has_never_answered(server, caplog):
+    released, captioner = threading.Event(), ServerCaptioner(server.url, "m", timeout=0.05)
+    server.answer = lambda *_: (released.wait(60), (500, {}))[1]
+    with pytest.raises(MagicTimeError, match=f"{server.url} did not answer in time, 5 times") as raised:
+        captioner.ask("Title: x", [])
+    assert not isinstance(raised.value, NoAnswer) and "has not answered in 0.05 s" in caplog.text
+    with Server() as working:
+        captioner.url, captioner.timeout, working.answer = working.url, 60, completion("Hello!")
+        assert captioner.ask("Title: x", []) == "Hello!"
+    captioner.url, captioner.timeout = server.url, 0.05
+    with pytest.raises(NoAnswer, match="in time"):
+        captioner.ask("Title: x", [])
+    released.set()
 
 
 def test_the_key_goes_only_to_the_server_that_it_belongs_to(server, monkeypatch):

@@ -2,6 +2,7 @@ import json
 import os
 import random
 import shutil
+import socket
 import ssl
 import subprocess
 import time
@@ -152,6 +153,23 @@ def test_the_look_up_and_the_transfer_trust_the_same_certificates(hub, tmp_path,
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         huggingface_hub.close_session()  # its client reads the variable once
         assert release.fetch(FILE).read_bytes() == CONTENT and not hub.waited
+
+
+@pytest.mark.parametrize("headers", [{"Content-Length": 6}, {"Content-Type": "text/html"}])
+def test_a_login_page_does_not_overwrite_what_has_come(hub, headers):
+    interrupt_download()
+    hub.setbacks["GET"] = [(200, headers, b"<html>")] * 6
+    with pytest.raises(HubUnavailable, match=r"login page\. It stopped at 1,048,576"):
+        release.fetch(FILE)
+    assert release.fetch(FILE).read_bytes() == CONTENT and starts(hub) == [0, CHUNK_BYTES]
+
+
+def test_a_host_that_accepts_and_never_answers_is_named(hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub.storage = SimpleNamespace(url=f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(HubUnavailable, match=r"did not answer in time\. It stopped at 0"):
+            release.fetch(FILE)
 
 
 def test_a_corrupted_download_is_thrown_away(hub):
