@@ -36,6 +36,7 @@ class MagicInfill(io.ComfyNode):
         shared = {each.id: each for each in MagicTimeSampler.define_schema().inputs}
         for name, tooltip in OWN_TOOLTIPS.items():
             shared[name].tooltip = tooltip
+        shared["seed"].control_after_generate = io.ControlAfterGenerate.fixed  # or a run after Cancel would start anew
         return io.Schema(
             node_id="MagicInfill",
             display_name="Magic Infill",

@@ -1,6 +1,7 @@
 """MagicTime Sampler: from conditioning to frames, as the official code samples them."""
 
 import logging
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -10,15 +11,16 @@ from magictime_core.comfyui.folders import AUTO
 from magictime_core.diffusion.curves import parse_moments
 from magictime_core.diffusion.schedules import TRAINING_STEPS
 from magictime_core.diffusion.steps import Preset, SolverName
-from magictime_core.pipeline.options import MAX_FILM_SIDE, MAX_SEED, RESTYLE_STRENGTH, Keyframe, Request
+from magictime_core.pipeline.options import MAX_FILM_SIDE, MAX_SEED, RESTYLE_STRENGTH, Keyframe, Request, keyframes_of
+from magictime_core.video.clips import Size
 
-from .footage import as_batch, as_frames, with_reel, with_seed
+from .footage import as_batch, as_frames, output_size, with_reel, with_seed
 
 log = logging.getLogger("magictime_core.nodes")
 
 
 def side(name: str) -> io.Int.Input:
-    tooltip = f"The {name} in pixels. 0 is the model's own: 512 for the release, and 96 for mini."
+    tooltip = f"The {name} in pixels. 0 follows the keyframes, or is the model's own: 512, or 96 for mini."
     return io.Int.Input(name, default=0, min=0, max=MAX_FILM_SIDE, step=8, tooltip=tooltip)
 
 
@@ -186,7 +188,6 @@ class MagicTimeSampler(io.ComfyNode):
             steps=steps or None,
             cfg=cfg or None,
             frames=frames,
-            size=(width or own.width, height or own.height) if width or height else None,
             keyframe=keyframes_at(keyframes, moments),
             keep=as_mask(keep),
             clean=clean,
@@ -202,12 +203,24 @@ class MagicTimeSampler(io.ComfyNode):
             restyle=None if restyle is None else as_frames(restyle[even_frames(np.arange(len(restyle)), frames)]),
             restyle_strength=None if restyle is None else restyle_strength,
         )
+        request = replace(request, size=size_asked(request, width, height, (own.width, own.height)))
         reel, images, samples, scores = generate(backbone, request, previous_chapter and previous_chapter["samples"])
         images = as_batch(reel.film(), len(reel.frames), reel.size) if images is None else images
         images = with_reel(images, reel) if previous_chapter is None else images[1:]
         images = with_seed(images, winning_seed(scores) if scores else seed)
         notes = {"magictime_notes": [describe_scores(scores)]} if scores else None  # web/js/warnings.js shows them
         return io.NodeOutput(images, {"samples": samples}, own.fps, ui=notes)
+
+
+def size_asked(request: Request, width: int, height: int, models_own: Size) -> Size | None:
+    """A side of 0 is the model's own, or with keyframes or a mask follows the first picture's shape."""
+    if not (width or height):
+        return None
+    if (request.keyframe or request.keep is not None) and (pictures := keyframes_of(request)):
+        from magictime_core.pipeline.inputs import size_of
+
+        return output_size(size_of(pictures[0].picture), width, height)
+    return width or models_own[0], height or models_own[1]
 
 
 def keyframes_at(images: Any, moments: str) -> list[Keyframe]:

@@ -204,6 +204,10 @@ def test_it_is_tidy_and_says_what_to_do(name):
         assert thumbnail.format == "JPEG"
     nodes, notes = WORKFLOWS[name]["nodes"], nodes_of(name, "MarkdownNote")
     assert "run" in notes[0]["widgets_values"][0].lower()
+    extra = WORKFLOWS[name]["extra"]
+    corners = (np.reshape(box(notes[0]), (2, 2)) + extra["ds"]["offset"]) * extra["ds"]["scale"]
+    assert extra["magictime_template"] and extra["ds"]["scale"] >= 0.9  # it opens on its note, at a legible size
+    assert (corners > 60).all() and (corners < (1280, 600)).all()
     groups = [
         (x, y, x + width, y + height) for x, y, width, height in (g["bounding"] for g in WORKFLOWS[name]["groups"])
     ]
@@ -226,6 +230,7 @@ def test_a_newcomer_opens_minis_template_and_presses_run(comfyui, page):
     page.get_by_test_id("template-workflow-mini").click()
     page.get_by_role("dialog").wait_for(state="hidden")
     page.wait_for_function(LOADED, arg=WORKFLOWS["mini"]["id"], polling=100)
+    assert page.evaluate("app.canvas.ds.scale") == WORKFLOWS["mini"]["extra"]["ds"]["scale"]
     with page.expect_response("**/prompt") as queued:
         page.get_by_test_id("queue-button").click()
     run = comfyui.wait(queued.value.json()["prompt_id"])
@@ -291,6 +296,11 @@ def test_best_of_shows_every_score_on_the_node(canvas):
     canvas.evaluate(SET_AND_RUN, {"steps": 1, "cfg": 1, "seed": 5, "control_after_generate": "fixed", "best_of": 2})
     scores = re.compile(r"^Scores: seed 5: [\d.]+, seed 6: [\d.]+\. Seed [56] is kept\.$")
     expect(canvas.locator(".magictime-warnings")).to_have_text(scores)
+
+
+def test_a_new_infill_node_keeps_its_seed_so_that_a_cancelled_film_goes_on(canvas):
+    control = 'type => LiteGraph.createNode(type).widgets.find((w) => w.name === "seed").linkedWidgets[0].value'
+    assert [canvas.evaluate(control, node) for node in ("MagicInfill", "MagicTimeSampler")] == ["fixed", "randomize"]
 
 
 def test_a_rate_keeps_its_decimals(canvas):

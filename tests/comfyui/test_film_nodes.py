@@ -36,6 +36,12 @@ def test_a_vertical_loop_from_photos(host):
     assert_alike(film, Pipeline.from_pretrained("mini")(PROMPT, **OPTIONS, **options).frames)
 
 
+@pytest.mark.parametrize("sides", [{"width": 240, "height": 0}, {"width": 0, "height": 320}])
+def test_a_side_of_0_follows_the_first_photo(host, sides):
+    frames, _ = Mini(host).run(frames=2, steps=1, keyframes=IMAGES[:1], **sides)
+    assert frames.shape == (2, 320, 240, 3)
+
+
 def test_the_sampler_follows_a_curve_with_any_adapters(host, adapters):
     mini = Mini(host)
     mini.positive, _ = mini.encode(progress="reverse")
