@@ -124,6 +124,8 @@ def answer_all(page):
 def test_on_a_phone_the_videos_stay_in_view_and_the_last_screen_leads_back(studies, page):
     page.set_viewport_size({"width": 360, "height": 640})
     page.goto((studies / "pick/page/index.html").as_uri())
+    fits = "(prompt, text) => { prompt.textContent = text; return prompt.scrollHeight <= prompt.clientHeight }"
+    assert page.locator("#prompt").evaluate(fits, "The buds swell, and their petals open. " * 7)  # as the paper's are
     last = page.locator("label").last
     last.check()
     boxes = [each.bounding_box() for each in page.locator("#prompt, video").all()]
