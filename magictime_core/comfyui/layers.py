@@ -48,7 +48,7 @@ class HostWeights(Weights):
         known, sources, result = vars(layers[0]).get(DERIVED, (None, (), None))
         if known != state or any(source() is not tensor for source, tensor in zip(sources, stored)):
             result = super().derived(make, *layers)
-            vars(layers[0])[DERIVED] = state, list(map(weakref.ref, stored)), result
+            layers[0].__dict__[DERIVED] = state, list(map(weakref.ref, stored)), result
         return result
 
 
