@@ -19,7 +19,7 @@ from magictime_core.video.reel import Reel
 from magictime_core.weights.sources import parse_source
 
 SEEDED = settings(max_examples=100, derandomize=True, deadline=None, database=None)
-PIECES = [*"01@%.,;:|/\\()- \n\0²٣a", "->", "→", "0.5", "100", "@50%", "1e999", "nan", "loop", "a.jpg"]
+PIECES = [*"01@%.,;:|/\\()- \n\0²٣a", "->", "→", "0.5", "100", "@50%", "1e999", "nan", "loop", "a.jpg", "~", "9" * 400]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 STAGES = st.builds("{}{}".format, st.sampled_from([0, 0.3, "0,7", 1]), st.sampled_from(["", "", "@0%", "@9%", "@100%"]))
 VALUES = st.recursive(

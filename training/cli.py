@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from magictime_core.cli.output import messages, print_json, results, run
 from magictime_core.errors import MagicTimeError
+from magictime_core.util.files import expanded
 from magictime_core.weights.kinds import ADAPTER_KINDS
 
 from .config import Config, load_config, merged, parse_assignments
@@ -91,7 +92,7 @@ def train_adapters(
 
 def generate_options(config: Config) -> str:
     """Adapters give their base by name alone, so one that lies elsewhere on this disk has to be pointed out."""
-    model = config.model if config.model != "mini" and Path(config.model).expanduser().exists() else None
+    model = config.model if config.model != "mini" and expanded(config.model).exists() else None
     options = {"adapters": config.out, "model": model, "checkpoint": config.checkpoint, "vae": config.vae}
     options["text-encoder"] = config.text_encoder
     return " ".join(f'--{name} "{value}"' for name, value in options.items() if value)

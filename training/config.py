@@ -20,7 +20,7 @@ from pydantic import (
 
 from magictime_core.backbones.catalogue import is_transformer
 from magictime_core.errors import MagicTimeError
-from magictime_core.util.files import check_version, read_text
+from magictime_core.util.files import check_version, expanded, read_text
 from magictime_core.weights.bases import base_of, model_and_checkpoint, resolve_base
 from magictime_core.weights.kinds import ADAPTER_KINDS, CARD_FILE, AdapterKind
 from magictime_core.weights.models import card_of, folder_named
@@ -221,7 +221,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         if isinstance(settings.get(key), str):
             if "\0" in settings[key]:
                 raise MagicTimeError(f"{path}: {key} is no path. Write Windows paths without double quotes.")
-            beside = path.parent / os.path.expanduser(settings[key])  # noqa: PTH111 (Path's raises for an unknown user)
+            beside = path.parent / expanded(settings[key])
             if os.path.exists(beside) or key in ("data", "out", "cache", "checkpoint"):  # noqa: PTH110 (or a name)
                 settings[key] = str(beside)
     return settings
@@ -273,7 +273,7 @@ def model_under(adapters: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
     if adapters in ("mini", "release"):
         return {"model": "mini" if adapters == "mini" else "sd15"}
-    folder = Path(os.path.expanduser(adapters))  # noqa: PTH111
+    folder = expanded(adapters)
     if not any("model" in base_of(file) for file in adapters_in(folder).values()):
         return {}
     vae, text_encoder = (str(given[key]) if given.get(key) else None for key in ("vae", "text_encoder"))

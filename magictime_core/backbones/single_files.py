@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from ..weights.comfy_folders import file_named, find_component, find_experts
 from ..weights.container import WeightFile
 from ..weights.fingerprint import fingerprint
@@ -55,7 +56,7 @@ class SingleFiles(Repository):
         if path := file_named(self.parts[owner]):
             file = open_as(path, KINDS.get(owner, "transformer"))
             return file if folder != "tokenizer" or VOCABULARY in file.shapes else (Repository(self.name), folder)
-        if not (path := Path(self.parts[owner]).expanduser()).is_dir():
+        if not (path := expanded(self.parts[owner])).is_dir():
             return Repository(self.parts[owner]), folder
         root = path.parent if path.name == owner else path
         return Repository(str(root)), folder if (root / folder).is_dir() else ""

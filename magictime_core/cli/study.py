@@ -30,7 +30,7 @@ def make(
 
     texts = read_prompts(prompts) if prompts else []
     key = make_study(find_sets(methods), texts, out, form, sets, seed, track)
-    results.print(f"Wrote {len(key.questions)} sets of {len(key.methods)} clips. Share only {out / 'page'}.")
+    results.print(f"Sets: {len(key.questions)}, each of {len(key.methods)} clips. Share only {out / 'page'}.")
     results.print(f"Put the files that participants save in {out / 'answers'}, then run: magictime study tally {out}")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from .comfy_folders import COMPONENTS, MODEL_FOLDERS, comfy_roots, file_named
 from .container import open_weights
 from .fingerprint import fingerprint, remember, remembered
@@ -34,7 +35,7 @@ class Base:
 
 def public_name(source: str | Path) -> str:
     """A built-in model or a hub repository as it is; of a file or folder, only the last part."""
-    name, path = str(source), Path(source).expanduser()
+    name, path = str(source), expanded(source)
     if name in BUILT_IN_MODELS or (HUB_NAME.fullmatch(name) and not path.exists()):
         return name
     return PureWindowsPath(path.resolve() if path.is_dir() else name).name  # it splits at either kind of slash
@@ -65,10 +66,10 @@ def describe_base(
     if start_from == "mini" and not first_mini:
         base["mini_adapters"] = "2"
     elif start_from and base["contains"] == "mini" != start_from:
-        base["mini_adapters"] = base_of(min(adapters_in(Path(start_from).expanduser()).values())).get("mini_adapters")
+        base["mini_adapters"] = base_of(min(adapters_in(expanded(start_from)).values())).get("mini_adapters")
     for part, source in ("vae", vae), ("text_encoder", text_encoder):
         base[part] = public_name(source) if source else None
-        base[f"{part}_hash"] = fingerprint(path) if source and (path := Path(source).expanduser()).exists() else None
+        base[f"{part}_hash"] = fingerprint(path) if source and (path := expanded(source)).exists() else None
     return {key: value for key, value in base.items() if value}
 
 
@@ -76,7 +77,7 @@ def first_start(start_from: str) -> str | None:
     """The built-in model whose adapters `start_from` continues, directly or through earlier runs."""
     if start_from in WITH_ADAPTERS:
         return start_from
-    base = base_of(min(adapters_in(Path(start_from).expanduser()).values()))
+    base = base_of(min(adapters_in(expanded(start_from)).values()))
     start = base.get("model") if base.get("adapters") == "keep" else base.get("contains")
     return start if start in WITH_ADAPTERS else None
 

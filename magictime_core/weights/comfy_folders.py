@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from .kinds import WEIGHT_SUFFIXES
 from .release import model_folders
 
@@ -37,7 +38,7 @@ OF_TWO_EXPERTS = re.compile(r"noise|wan.?2.?2|a14b", re.IGNORECASE)
 
 def file_named(model: str) -> Path | None:
     """The model's file, if its name stands for one. It need not exist."""
-    path = Path(model).expanduser()
+    path = expanded(model)
     return path if path.suffix.lower() in (*WEIGHT_SUFFIXES, ".gguf") and not path.is_dir() else None
 
 

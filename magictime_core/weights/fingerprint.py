@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import MagicTimeError
-from ..util.files import write_text
+from ..util.files import expanded, write_text
 from ..util.hashing import digest, sha256
 from .kinds import MODEL_PARTS, WEIGHT_SUFFIXES
 from .recognise import candidates
@@ -30,7 +30,7 @@ def fingerprint(path: Path) -> str:
 
 def remember(*sources: str | Path | None) -> None:
     """Note where weights lie, in this machine's cache alone, since adapters and clips give only their names."""
-    for path in (Path(source).expanduser() for source in sources if source):
+    for path in (expanded(source) for source in sources if source):
         with suppress(OSError, MagicTimeError):
             path = path.resolve() if path.is_dir() else path.absolute()  # a linked file keeps the name it was given by
             if path.exists() and not (entry := notes_on(path.name) / digest(path)).exists():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import MagicTimeError
-from ..util.files import check_version, read_json, write_json
+from ..util.files import check_version, expanded, read_json, write_json
 from . import release
 from .card import Architecture, ModelCard
 from .kinds import ADAPTER_KINDS, CARD_FILE, CHECKPOINT_FILE, MOTION_FILE, AdapterKind
@@ -110,14 +110,14 @@ def card_of(model: str) -> ModelCard:
 
 def folder_named(model: str) -> Path | None:
     """The model's folder, unless its name stands for published files."""
-    folder = MINI if model == "mini" else Path(model).expanduser()
+    folder = MINI if model == "mini" else expanded(model)
     return folder if model not in PUBLISHED_MODELS and folder.is_dir() else None
 
 
 def folder_of(model: str) -> Path:
     if folder := folder_named(model):
         return folder
-    if Path(model).expanduser().is_file():
+    if expanded(model).is_file():
         raise MagicTimeError(f"{model} is a file, but a model is a folder. A checkpoint belongs in --checkpoint.")
     raise MagicTimeError(f"There is no model called {model}. Choose release, sd15, mini or a model's folder.")
 

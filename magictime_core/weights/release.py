@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from .kinds import AdapterKind
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def model_folders() -> list[Path]:
     from huggingface_hub import constants
 
     named = os.environ.get("MAGICTIME_MODELS", "").split(os.pathsep)
-    return [*(Path(folder).expanduser() for folder in named if folder), Path(constants.HF_ASSETS_CACHE, "magictime")]
+    return [*(expanded(folder) for folder in named if folder), Path(constants.HF_ASSETS_CACHE, "magictime")]
 
 
 def fetch(

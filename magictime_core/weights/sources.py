@@ -1,10 +1,12 @@
 """What the user gives as adapters or LoRAs: `FOLDER_OR_FILE[@STRENGTH]`."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from .container import open_weights
 from .kinds import ADAPTER_KINDS, AdapterKind
 from .recognise import find_adapters, identify, weights_in
@@ -25,14 +27,14 @@ def parse_source(given: str | Path | tuple[str | Path, float] | Source) -> Sourc
     if isinstance(given, Source):
         return given
     if isinstance(given, tuple):
-        return Source(Path(given[0]).expanduser(), float(given[1]))
-    whole = Path(given).expanduser()
+        return Source(expanded(given[0]), float(given[1]))
+    whole = expanded(given)
     name, _, strength = str(whole).rpartition("@")
-    if name and not whole.exists():
+    if name and not os.path.exists(whole):  # noqa: PTH110 (Path's raises for a name that is too long)
         try:
             return Source(Path(name), float(strength))
         except ValueError:
-            if Path(name).exists():
+            if os.path.exists(name):  # noqa: PTH110
                 raise MagicTimeError(f"{whole} must end in a strength, as in {name}@0.5.") from None
     return Source(whole)
 

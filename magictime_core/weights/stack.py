@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import MagicTimeError
+from ..util.files import expanded
 from . import release
 from .bases import WITH_ADAPTERS, base_of, is_base, owner_in, public_name
 from .kinds import ADAPTER_KINDS, AdapterKind
@@ -108,4 +109,4 @@ def starting_adapters(start_from: str, model: str, first_mini: bool = False) -> 
     """What training continues from: the adapters of `release` or `mini`, or those that generating would apply."""
     if start_from in WITH_ADAPTERS:
         return own_adapters(FIRST_MINI if first_mini and start_from == "mini" else start_from)
-    return {each.kind: each.path for each in choose_adapters(model, [Source(Path(start_from).expanduser())])}
+    return {each.kind: each.path for each in choose_adapters(model, [Source(expanded(start_from))])}

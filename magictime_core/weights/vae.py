@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import MagicTimeError
-from ..util.files import read_json
+from ..util.files import expanded, read_json
 from .card import Architecture, ModelCard
 from .container import WeightFile, open_weights
 from .kinds import HUB_NAME, WEIGHT_SUFFIXES
@@ -46,7 +46,7 @@ RENAMES = {
 
 def locate_vae(source: str | Path) -> Path:
     """The weight file that `source` stands for. A hub repository is downloaded on first use."""
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_dir():
         path = next((path / name for name in DIFFUSERS_FILES if (path / name).is_file()), path)
     elif not path.exists() and HUB_NAME.fullmatch(path.as_posix()) and path.suffix.lower() not in WEIGHT_SUFFIXES:

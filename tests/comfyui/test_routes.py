@@ -242,3 +242,21 @@ def test_motion_activations_are_in_the_memory_estimate(mini, monkeypatch):
     mini.stock_latents(mini.base)
     mini.stock_latents()
     assert asked[1][0] == 2 and asked[1][1] > asked[0][1]
+
+
+def test_a_cpu_rearranges_only_the_weights_that_changed_since_the_last_run(mini, monkeypatch):
+    from magictime_core.comfyui.layers import HostWeights
+
+    reads, read = [], HostWeights.read
+    monkeypatch.setattr(HostWeights, "read", lambda self, layer: reads.append(layer) or read(self, layer))
+
+    def rearranged(model):
+        reads.clear()
+        latents = mini.latents(model)
+        return latents, {type(layer).__name__ for layer in reads} & {"Linear", "Conv2d"}
+
+    first, _ = rearranged(mini.model)
+    assert rearranged(mini.model)[1] == set()
+    weaker, kinds = rearranged(mini.adapted(temporal_strength=0.5)[0])
+    assert kinds == {"Linear"} and error(weaker, first) > 1e-3
+    assert torch.equal(rearranged(mini.model)[0], first)
