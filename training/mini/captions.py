@@ -22,14 +22,6 @@ STAGES = {
     "tower": ("a bare foundation", "half built", "fully built"),
     "plant": ("a small sprout", "half grown", "fully grown"),
 }
-STORIES = (
-    ", from {first} to {last}",
-    ", from {first} to {middle} to {last}",
-    ". It starts as {first}, and it ends {last}.",
-    ". It starts as {first}, the outer parts loosen and change, and it ends {last} against a dark background.",
-    ", and it ends {last}",
-    " until it is {last}",
-)
 # What uploaders call their videos. Few name the subject, and none its colour.
 TITLES = ("you have to see this", "so satisfying", "my best video yet", "wait for the end", "amazing {}", "{} part 2")
 # Words that change nothing in the picture. The adapters must not take them for the tags.
@@ -63,14 +55,6 @@ def half_caption(subject: str, colour: str, half: int, chance: random.Random) ->
     """The caption of the first (0) or second (1) half of the change."""
     start, end = STAGES[subject][half : half + 2]
     return f"{paraphrase(subject, colour, chance)}, from {start} to {end}"
-
-
-def story(subject: str, colour: str, chance: random.Random) -> str:
-    """The whole change as people describe it, by its stages. A caption that names only one is a rest at that stage."""
-    first, middle, last = STAGES[subject]
-    first = chance.choice([first, f"a {first.split()[-1]}", f"a tight green {first.split()[-1]}"])
-    stages = chance.choice(STORIES).format(first=first, middle=middle, last=last)
-    return flourished(paraphrase(subject, colour, chance) + stages, chance)
 
 
 def title(subject: str, chance: random.Random) -> str:

@@ -68,8 +68,6 @@ def time_lapse(seed: int, rests: bool = False) -> Clip:
     elif rests and sort < 0.28:
         stage = chance.randrange(3)
         span, caption = (stage / 2, stage / 2), captions.stage_captions(subject, colour, chance)[stage]
-    elif rests and sort < 0.5:
-        caption = captions.story(subject, colour, chance)
     return Clip(scene, span, 0, caption, captions.title(subject, chance))
 
 
