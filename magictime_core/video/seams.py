@@ -12,7 +12,7 @@ from .flow import as_frame, as_picture, blurred, resized
 
 CELLS = 32  # along each side of the pictures in which light is measured
 NEIGHBOURHOOD = 5  # pixels over which two frames are compared
-ALIKE, STEADY = 14.0, 8.0  # levels by which they may differ there: to share a photo's detail, and a model's
+ALIKE, STEADY = 14.0, 8.0  # levels by which they may differ there: to lend each other detail, and to count as unchanged
 MEMORY = 0.9  # the share of its detail that a pixel which has not changed takes from the frame before
 
 
@@ -61,7 +61,7 @@ def with_detail(small: np.ndarray, large: np.ndarray) -> Iterator[np.ndarray]:
     for picture, redrawn in zip(map(as_picture, small), map(as_picture, large)):
         shrunk = enlarged(redrawn, picture)
         # Where the second pass drew something else, its detail is that of another picture.
-        detail = (redrawn - enlarged(shrunk, redrawn)) * resized(likeness(shrunk, picture, STEADY), redrawn.shape[2:])
+        detail = (redrawn - enlarged(shrunk, redrawn)) * resized(likeness(shrunk, picture, ALIKE), redrawn.shape[2:])
         if earlier:
             detail.lerp_(earlier[1], MEMORY * resized(likeness(picture, earlier[0], STEADY), detail.shape[2:]))
         earlier = picture, detail

@@ -13,7 +13,7 @@ from tests.training.fixtures import run_trainer
 from training.mini.scenes import SIZE
 
 PROMPT = "a red tower turns blue"
-STEPS = ["spatial.steps=100", "temporal.steps=40", "text.steps=5"]
+STEPS = ["spatial.steps=5", "temporal.steps=200", "text.steps=5"]
 SETTINGS = [*STEPS, "spatial.batch=8", "temporal.batch=1", "text.batch=1", "windows=1", "preview_every=0"]
 SETTINGS += ["rehearsal_share=0"]  # benchmarks/keeping.py measures what is kept
 
