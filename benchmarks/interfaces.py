@@ -1,12 +1,12 @@
 """The sampler node in a running ComfyUI: beside the command, and beside ComfyUI's own forward pass."""
 
+import gc
 import itertools
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from tests.conformance import kit
 from tests.harness.comfyui import FLOAT32, NEWEST, PACK, Graph, Server, serve
 
 from .measure import Row, Timing, time_calls
-from .queueing import NO_COMFYUI, seconds_of, time_workflows, timing_of
+from .queueing import NO_COMFYUI, time_workflows, timing_of
 
 GPU = torch.cuda.is_available()
 PROMPT, STAGED = "a red flower blooms", "a red flower: a bud -> half open -> in bloom"
@@ -103,21 +103,23 @@ def offer_synthetic_release(models: Path) -> None:
 
 
 def job_rows(server: Server, job: Job, features: tuple[str, ...], runs: int) -> Iterator[Row]:
-    pipeline = pipeline_for(job)
+    """Each side has the memory to itself: short of it, the node would rearrange its weights in every step."""
 
-    def beside(ours: Job, peer_name: str, peer: Callable[[], float]) -> Row:
-        """In turns, so that both meet the same load on the machine."""
-        turns, gave_way = [], False
-        for _ in range(runs + 1):
-            logged, seconds = len(server.log), seconds_of(server, workflow(ours))
-            gave_way |= "not the tuned one" in server.log[logged:]
-            turns.append((seconds, peer()))
-        node, other = map(timing_of, zip(*turns))
-        return Row(str(ours), "node", node, peer_name, other, "left the tuned path" if gave_way else "tuned path")
+    def node(job: Job) -> Timing:
+        return time_workflows(server, [workflow(job) for _ in range(runs + 1)])
 
-    yield beside(job, "ComfyUI's forward pass", lambda: seconds_of(server, workflow(replace(job, hosted=True))))
+    def command(job: Job) -> Timing:
+        pipeline = pipeline_for(job)
+        return timing_of([command_seconds(pipeline, job) for _ in range(runs + 1)])
+
     for each in (replace(job, feature=feature) for feature in ("", *features)):
-        yield beside(each, "the command", partial(command_seconds, pipeline, each))
+        peer, logged = command(each), len(server.log)
+        gc.collect()
+        ours = node(each)
+        path = "left the tuned path" if "not the tuned one" in server.log[logged:] else "tuned path"
+        yield Row(str(each), "node", ours, "the command", peer, path)
+        if not each.feature:
+            yield Row(str(job), "node", ours, "ComfyUI's forward pass", node(replace(job, hosted=True)), path)
 
 
 def strength_rows(server: Server, job: Job) -> Iterator[Row]:
