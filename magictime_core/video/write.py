@@ -30,7 +30,7 @@ from ..util.files import (
 from ..util.hashing import sha256
 from ..util.ownership import BLANK_SEAL, is_sealed, not_ours, seal
 from ..util.threads import ahead, frame_threads
-from .clips import MAX_FRAMES, WRITTEN_SUFFIXES, Quality
+from .clips import MAX_FRAMES, VIDEO_SUFFIXES, WRITTEN_SUFFIXES, Quality
 
 FORMAT_VERSION = 2
 SETTINGS_FILE = "settings.json"
@@ -146,7 +146,8 @@ def _read_record(path: Path) -> str | bytes:
 
 def _suffix(path: Path) -> str:
     """The ".v2" of "frames.v2" is part of a folder's name, not a format."""
-    return path.suffix.lower() if re.fullmatch(r"\.\w{3,4}", path.suffix) else ""
+    suffix = path.suffix.lower()
+    return suffix if suffix in VIDEO_SUFFIXES or re.fullmatch(r"\.\w{3,4}", suffix) else ""
 
 
 def _check_format(path: Path, fps: float | None) -> None:

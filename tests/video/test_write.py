@@ -95,6 +95,7 @@ def test_a_clip_that_another_run_writes_meanwhile_is_kept(name, folder_is_there,
     ("name", "options", "cause"),
     [
         ("a.avi", {}, "use .mp4"),
+        ("a.TS", {}, "use .mp4"),
         ("taken.mp4", {}, "already exists"),
         ("taken.mp4/a.mp4", {}, "Cannot write"),
         ("photos", {"overwrite": True}, "never replaced"),
