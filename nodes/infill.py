@@ -91,13 +91,10 @@ def reel_for(images: Any, width: int, height: int, moments: str, keep: Any, clea
         raise MagicTimeError("Infill needs at least two keyframes. Join your pictures with Batch Images.")
     keep = as_mask(keep)
     own, reel = (images.shape[2], images.shape[1]), reel_of(images)
-    size = (
-        output_size(own, width, height)
-        if width or height
-        else own
-        if keep is not None or reel
-        else at_most(own, LARGEST_FROM_PHOTOS)
-    )
+    if width or height:
+        size = output_size(own, width, height)
+    else:
+        size = own if keep is not None or reel else at_most(own, LARGEST_FROM_PHOTOS)
     # A long batch comes from a model or the extractor, and has nothing left to clean.
     clean = clean and not reel and len(images) < HANDFUL
     request = Request(keyframe=keyframes_at(images, moments), keep=keep, clean=clean)

@@ -120,11 +120,8 @@ def following(backbone: HostBackbone, request: Request, samples: Tensor) -> tupl
     check_pictures(spec, own.frames, True, request.end_image is not None, chapter=spec.end_image != "required")
     latents = backbone.from_samples(samples)
     last = vars(samples).get(LAST_FRAME)
-    last = (
-        as_frames(backbone.decode(latents if spec.temporal_ratio > 1 else latents[:, -1:]))[-1]
-        if last is None
-        else last
-    )
+    if last is None:
+        last = as_frames(backbone.decode(latents if spec.temporal_ratio > 1 else latents[:, -1:]))[-1]
     if spec.temporal_ratio == 1 and not vars(samples).get(RESAMPLED):
         return request, Generated(latents, last[None])
     return replace(request, start_image=last), None

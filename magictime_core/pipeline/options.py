@@ -30,6 +30,7 @@ Picture: TypeAlias = "str | Path | Image.Image | np.ndarray"
 PrecisionName = Literal["float16", "bfloat16", "float32"]
 
 MODEL, SAMPLING, DIRECTING, FILM, RARE = "Model", "Sampling", "Directing", "The film", "Rarely needed"
+NAME_OR_PATH = "model", "infill", "vae", "text_encoder"  # options that take a built-in or hub name too
 FLOW = "flow"
 MAX_FILM_SIDE = 16384
 RESTYLE_STRENGTH = 0.4
@@ -91,10 +92,7 @@ class ModelChoice:
 
     def __post_init__(self) -> None:
         """Paths may be given as text and the other way round, and one adapter needs no list."""
-        kinds = dict.fromkeys(("model", "infill", "vae", "text_encoder"), str) | {
-            "checkpoint": Path,
-            "motion_module": Path,
-        }
+        kinds = dict.fromkeys(NAME_OR_PATH, str) | {"checkpoint": Path, "motion_module": Path}
         for name, kind in kinds.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, kind(value))

@@ -85,6 +85,10 @@ class Pipeline:
         self.spec = for_few_steps(own, [choice.motion_module, *(lora.path for lora in self.loras)])
         self.use: Use | None = None  # what the weights are loaded for
 
+    @property
+    def other_infiller(self) -> "Pipeline | None":
+        return None if self.infiller is self else self.infiller
+
     def choose_infiller(self, own: ModelSpec) -> tuple["Pipeline | None", list[Source]]:
         """The pipeline that makes links, which may be this one, and the LoRAs that are for it and not for this one."""
         choice = self.choice
@@ -103,7 +107,7 @@ class Pipeline:
     def from_pretrained(cls, model: str | Path | None = None, **options: Any) -> "Pipeline":
         """`model` is a name, folder or file. Adapters know theirs, so with `adapters=` it may be left out."""
         pipeline = cls(from_keywords(ModelChoice, {"model": model, **options}))
-        if pipeline.infiller in (None, pipeline):  # two models load in turn
+        if not pipeline.other_infiller:  # two models load in turn
             pipeline.load()
         return pipeline
 
@@ -133,7 +137,7 @@ class Pipeline:
         check_values(request)
         check_inputs(request)
         plan = self.plan(request, steerable)
-        if plan.linked and self.infiller not in (None, self):
+        if plan.linked and self.other_infiller:
             return [f"These keyframes go straight to --infill, so {self.spec.name} and its settings have no effect."]
         if plan.linked:
             return self.check_links(plan.clip)
@@ -185,12 +189,12 @@ class Pipeline:
         count = None if request.seconds is None else frame_count(request.seconds, fps)
         infiller, saved = self.infiller or (self if plan.linked else None), None
         if infiller:
-            if infiller is not self:
+            if self.other_infiller:
                 self.unload()
             links, saved = self.links_for(request, plan, infiller), SavedLinks.of(record)
             links = replace(links, seed=record["seed"])  # the winner's, which is all that a remake knows
             reel = infiller.infill(reel, links, plan.curve, count, saved, progress)
-            if infiller is not self:
+            if self.other_infiller:
                 infiller.unload()
         wanted = (plan.curve or EVEN).film(count or len(reel.frames)) if count or plan.curve or infiller else None
         video = Video(reel, wanted, fps, record, scores, list(input_files(self.choice, request)), request.quality)
@@ -251,8 +255,8 @@ class Pipeline:
         remember(self.model, choice.checkpoint, choice.motion_module, choice.vae, choice.text_encoder)
         remember(*(each.path for each in (*choice.adapters, *choice.lora)))
         hashes = {name: " ".join(map(fingerprint, paths)) for name, paths in files.items() if paths}
-        if self.infiller and self.infiller is not self:
-            hashes |= {f"infill_{name}": each for name, each in self.infiller.hashes.items()}
+        if other := self.other_infiller:
+            hashes |= {f"infill_{name}": each for name, each in other.hashes.items()}
         return self.backbone.hashes() | hashes
 
     @cached_property
@@ -287,9 +291,7 @@ class Pipeline:
             dtype,
             motion_module=choice.motion_module,
             vae=choice.vae,
-            text_encoder=None
-            if self.infiller not in (None, self) and self.spec.family == "sd15"
-            else choice.text_encoder,
+            text_encoder=None if self.other_infiller and self.spec.family == "sd15" else choice.text_encoder,
         )
         backbone.spec = self.spec  # with the defaults of any few-step file
         backbone.cpu_offload = backbone.device.type == "cuda"

@@ -37,9 +37,8 @@ def plan_for(request: Request, spec: ModelSpec, steerable: bool, infills: bool =
         return Plan(with_pictures(clip, keyframes), size, None, linked)
     curve = parse_curve(request.progress)
     low, high = min(curve.values), max(curve.values)
-    steerable &= not (
-        stage_points(request) or request.then or request.restyle is not None
-    )  # these say where each frame is
+    # Stages, chapters and footage say by themselves where each frame is.
+    steerable &= not (stage_points(request) or request.then or request.restyle is not None)
     if steerable and not linked and (low == high or not (keyframes or infills or request.seconds is not None)):
         return Plan(with_pictures(clip, keyframes), size)
     # Otherwise all of the model's frames go to one pass of the change, and a hold or a loop is exact.

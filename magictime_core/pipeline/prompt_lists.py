@@ -13,7 +13,7 @@ from ..diffusion.prompts import TagChoice
 from ..errors import MagicTimeError
 from ..util.files import folded, read_json, read_text
 from ..util.tables import Row, column_name, read_table
-from .options import OPTIONS, parsed
+from .options import NAME_OR_PATH, OPTIONS, parsed
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _cell(row: Row, column: str, option: str, folder: Path) -> Any:
             for part in cell.split(LIST_SEPARATOR if LIST_SEPARATOR in cell else "|")
             if part.strip()
         ]
-    if written is Path or option in ("model", "infill", "vae", "text_encoder"):
+    if written is Path or option in NAME_OR_PATH:
         return parsed(option, located(cell), row.where)
     return parsed(option, cell.lower() if get_origin(written) is Literal else cell, row.where)
 

@@ -21,7 +21,7 @@ from ..weights.fingerprint import fingerprint, remember, weights_of
 from ..weights.kinds import HUB_NAME
 from ..weights.models import BUILT_IN_MODELS, FIRST_MINI
 from ..weights.sources import Source, parse_source
-from .options import FLOW, OPTIONS, PICTURES, Keyframe, ModelChoice, Request, flag, parse_keyframe, parsed
+from .options import FLOW, NAME_OR_PATH, OPTIONS, PICTURES, Keyframe, ModelChoice, Request, flag, parse_keyframe, parsed
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +41,8 @@ def describe(choice: ModelChoice, asked: Request, request: Request, hashes: Mapp
     record = {name: entry for name, value in values.items() if (entry := recorded(name, value)) != []}
     defaults = [name for name, value in vars(asked).items() if value is None and name in values]
     pictures = {name: picture_hash(values[name]) for name in PICTURES if name in values}
-    pictures |= (
-        {"keyframe": " ".join(picture_hash(each.picture) for each in request.keyframe)} if request.keyframe else {}
-    )
+    if request.keyframe:
+        pictures["keyframe"] = " ".join(picture_hash(each.picture) for each in request.keyframe)
     return record | {"defaults": defaults, "hashes": {**hashes, **pictures}, "version": __version__}
 
 
@@ -149,7 +148,7 @@ def is_first_mini(hashed: object) -> bool:
 
 def is_published(option: str, name: str) -> bool:
     built_in = name.lower() in (*BUILT_IN_MODELS, *TRANSFORMERS, FLOW)
-    return option in ("model", "infill", "vae", "text_encoder") and (built_in or bool(HUB_NAME.fullmatch(name)))
+    return option in NAME_OR_PATH and (built_in or bool(HUB_NAME.fullmatch(name)))
 
 
 def found(clip: Path, option: str, name: str, expected: str, model: str | Path | None) -> Path:

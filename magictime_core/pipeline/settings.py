@@ -95,10 +95,8 @@ def second_pass(request: Request, spec: ModelSpec, footage: Any) -> Request | No
     if request.upscale in (None, 1):
         return None
     own, plain = settings_for(request, spec), request.restyle is None and not stage_points(request)
-    size, progress = (
-        spec.upscaled(own.width, own.height, request.upscale),
-        request.progress or ("even" if plain else None),
-    )
+    size = spec.upscaled(own.width, own.height, request.upscale)
+    progress = request.progress or ("even" if plain else None)
     return replace(request, size=size, progress=progress, restyle=footage, restyle_strength=UPSCALE_STRENGTH)
 
 
